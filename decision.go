@@ -1,0 +1,25 @@
+package sluice
+
+import "time"
+
+// Decision is a limiter's whole answer to one request.
+type Decision struct {
+	Allowed bool
+
+	// Remaining is how many more Take(1) would pass right now.
+	Remaining int64
+
+	// Delay is set when a LeakyBucket allows the request: wait this long before going ahead.
+	Delay time.Duration
+
+	// RetryAfter is set on a refusal: the same request passes after exactly this long, if nothing
+	// else is charged. It is [Never] if the request cannot fit.
+	RetryAfter time.Duration
+
+	// ResetAfter is the time until the state is the same as new.
+	ResetAfter time.Duration
+
+	// Rule is the rule that decided. For [All] it is the tightest member: the one with the longest
+	// RetryAfter if refused, else the least Remaining, else the first.
+	Rule Rule
+}

@@ -1,0 +1,100 @@
+package sluice
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+)
+
+// Claim is a cost of N units on one key of one store.
+type Claim struct {
+	Store Store
+	Key   string
+	N     int64
+}
+
+// TakeAll takes every claim or none. The Decision is that of the tightest claim, as for [All], with
+// the least Remaining and the longest Delay and ResetAfter of them all.
+//
+// It peeks before it takes, so a refused caller does not touch the quota that it shares with others.
+// If a race or an error stops it midway, it undoes the claims that it took.
+func TakeAll(ctx context.Context, claims ...Claim) (Decision, error) {
+	for i, claim := range claims {
+		if claim.Store == nil {
+			return Decision{}, fmt.Errorf("sluice: TakeAll: claim %d has a nil Store", i)
+		}
+	}
+	switch len(claims) {
+	case 0:
+		return Decision{Allowed: true, Remaining: math.MaxInt64, Rule: Unlimited{}}, nil
+	case 1:
+		return claims[0].Store.Take(ctx, claims[0].Key, claims[0].N)
+	}
+
+	var few [4]Decision
+	decisions := few[:0]
+	for _, claim := range claims {
+		decision, err := claim.Store.Peek(ctx, claim.Key, claim.N)
+		if err != nil {
+			return Decision{}, err
+		}
+		decisions = append(decisions, decision)
+	}
+	return takePeeked(ctx, claims, decisions)
+}
+
+// takePeeked starts with the tightest claim. If that one is going to refuse, no other is charged,
+// and its store still sees a real refusal, which it may count or remember.
+func takePeeked(ctx context.Context, claims []Claim, peeked []Decision) (Decision, error) {
+	var fewUndos [4]Undo
+	var fewTaken [4]Decision
+	undos, taken := fewUndos[:0], append(fewTaken[:0], peeked...)
+	first := tightest(peeked)
+	for step := range claims {
+		i := (first + step) % len(claims)
+		decision, undo, err := TakeWithUndo(ctx, claims[i].Store, claims[i].Key, claims[i].N)
+		if err != nil {
+			return Decision{}, errors.Join(err, undoAll(ctx, undos))
+		}
+		if !decision.Allowed {
+			// The refusal stands even if an undo fails: the charge left behind errs on the safe side.
+			_ = undoAll(ctx, undos)
+			peeked[i] = decision
+			return combine(peeked), nil
+		}
+		undos, taken[i] = append(undos, undo), decision
+	}
+	return combine(taken), nil
+}
+
+// undoAll outlives ctx, since its end may be the very reason to undo.
+func undoAll(ctx context.Context, undos []Undo) (err error) {
+	for _, undo := range undos {
+		err = errors.Join(err, undo(context.WithoutCancel(ctx)))
+	}
+	return err
+}
+
+func tightest(decisions []Decision) (index int) {
+	for i, d := range decisions {
+		switch best := decisions[index]; {
+		case d.Allowed && best.Allowed && d.Remaining < best.Remaining,
+			!d.Allowed && (best.Allowed || d.RetryAfter > best.RetryAfter):
+			index = i
+		}
+	}
+	return index
+}
+
+func combine(decisions []Decision) Decision {
+	whole := decisions[tightest(decisions)]
+	for _, d := range decisions {
+		whole.Remaining = min(whole.Remaining, d.Remaining)
+		whole.ResetAfter = max(whole.ResetAfter, d.ResetAfter)
+		if whole.Allowed {
+			whole.Delay = max(whole.Delay, d.Delay)
+		}
+	}
+	return whole
+}
