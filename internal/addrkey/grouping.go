@@ -1,0 +1,118 @@
+package addrkey
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Unknown is the key of the zero Address.
+const Unknown = "unknown"
+
+// Grouping says which addresses count as one client. Start from [Default].
+type Grouping struct {
+	// IPv4Bits and IPv6Bits are the lengths of the prefix that one client is taken to own.
+	IPv4Bits, IPv6Bits int
+
+	// NAT64 lists the network's own prefixes under which a translator presents IPv4 clients.
+	NAT64 []netip.Prefix
+}
+
+// Default keeps IPv4 addresses apart and groups IPv6 by /64, the least that a subscriber is given.
+func Default() Grouping { return Grouping{IPv4Bits: 32, IPv6Bits: 64} }
+
+// The standard ranges whose addresses carry an IPv4 client. Grouped by /64, all but 6to4 would put
+// every such client under one key, and 6to4 would give each of them 65,536 keys. ISATAP is left out:
+// its mark is in the low 64 bits, which any IPv6 client can choose.
+var (
+	lastFourBytes = [...]netip.Prefix{
+		netip.MustParsePrefix("64:ff9b::/96"),    // NAT64, RFC 6052
+		netip.MustParsePrefix("::ffff:0:0:0/96"), // IPv4-translated, RFC 2765
+		netip.MustParsePrefix("::/96"),           // IPv4-compatible, RFC 4291
+	}
+	sixToFour  = netip.MustParsePrefix("2002::/16")      // RFC 3056
+	teredo     = netip.MustParsePrefix("2001::/32")      // RFC 4380
+	localNAT64 = netip.MustParsePrefix("64:ff9b:1::/48") // RFC 8215
+)
+
+// Validate names the first field that is out of range.
+func (g Grouping) Validate() error {
+	if g.IPv4Bits < 0 || g.IPv4Bits > 32 {
+		return fmt.Errorf("the IPv4 prefix length is %d, want 0 to 32", g.IPv4Bits)
+	}
+	if g.IPv6Bits < 0 || g.IPv6Bits > 128 {
+		return fmt.Errorf("the IPv6 prefix length is %d, want 0 to 128", g.IPv6Bits)
+	}
+	for _, prefix := range g.NAT64 {
+		if !prefix.Addr().Is6() || !slices.Contains([]int{32, 40, 48, 56, 64, 96}, prefix.Bits()) {
+			return fmt.Errorf("the NAT64 prefix is %v, want an IPv6 /32, /40, /48, /56, /64 or /96", prefix)
+		}
+	}
+	return nil
+}
+
+// Key returns the text of a's group: "192.0.2.1" for a group of one, else "2001:db8::/64", or
+// [Unknown]. It may share memory with the text that a was parsed from. g must be valid.
+func (g Grouping) Key(a Address) string {
+	if a.dotted != "" && g.IPv4Bits == 32 {
+		return a.dotted
+	}
+	if !a.IsValid() {
+		return Unknown
+	}
+	group := g.group(a.ip)
+	if group.IsSingleIP() {
+		return group.Addr().String()
+	}
+	var text [len("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128")]byte
+	return string(group.AppendTo(text[:0]))
+}
+
+func (g Grouping) group(ip netip.Addr) netip.Prefix {
+	ip = g.unwrap(ip)
+	bits := g.IPv6Bits
+	switch {
+	case ip.Is4():
+		bits = g.IPv4Bits
+	case localNAT64.Contains(ip):
+		// Where the IPv4 address sits is the operator's choice, so only the whole tells clients apart.
+		bits = 128
+	}
+	return netip.PrefixFrom(ip, bits).Masked()
+}
+
+// unwrap returns the IPv4 address that ip carries, or else ip.
+func (g Grouping) unwrap(ip netip.Addr) netip.Addr {
+	if ip.Is4() || ip.IsLoopback() || ip.IsUnspecified() {
+		return ip
+	}
+	b := ip.As16()
+	for _, prefixes := range [...][]netip.Prefix{g.NAT64, lastFourBytes[:]} {
+		for _, prefix := range prefixes {
+			if prefix.Contains(ip) {
+				return embeddedAfter(prefix.Bits()/8, b)
+			}
+		}
+	}
+	switch {
+	case sixToFour.Contains(ip):
+		return embeddedAfter(2, b)
+	case teredo.Contains(ip):
+		return netip.AddrFrom4([4]byte{^b[12], ^b[13], ^b[14], ^b[15]})
+	}
+	return ip
+}
+
+// embeddedAfter reads the four bytes that follow a prefix, but for byte 8, which RFC 6052 reserves.
+func embeddedAfter(prefixBytes int, b [16]byte) netip.Addr {
+	var v4 [4]byte
+	at := prefixBytes
+	for i := range v4 {
+		if at == 8 {
+			at++
+		}
+		v4[i] = b[at]
+		at++
+	}
+	return netip.AddrFrom4(v4)
+}
