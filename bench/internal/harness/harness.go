@@ -1,0 +1,156 @@
+// Package harness samples benchmarks side by side, and checks that each times the path it claims.
+//
+// # Names
+//
+// After its family, every part of a name is key=value, and the last is impl=NAME, so that
+// `benchstat -col /impl` puts the implementations of one workload in one row:
+//
+//	BenchmarkAllow/rule=token-bucket/path=admit/impl=sluice
+//
+// Ours is impl=sluice, or impl=sluice-VARIANT, and comes first. A baseline written here is
+// impl=mutex-VARIANT. A floor that limits nothing is impl=none. Any other name is a peer. No name
+// ends in a dash and digits, which benchstat would read as the number of cores.
+//
+// # The share admitted
+//
+// Every row that asks a limiter reports the share of calls admitted, in the unit admitted/op, and
+// fails if that is not the [Path] it claims. [Throughput] sees to it; a benchmark that runs its
+// own b.N loop calls [ReportAdmitted].
+//
+// # Sampling
+//
+// Package testing takes all of one row's samples back to back, so a noisy second lands on a single
+// implementation, and it collects the heap several times a sample, which takes longer than the
+// sample beside a million keys. [Compare] takes the rows' samples in turn instead, and prints them
+// in the same format. It obeys -bench, -benchtime, -count and -cpu.
+package harness
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+// A Row is one implementation on one workload.
+type Row struct {
+	Name string // the rest of the benchmark's name, ending in impl=NAME
+
+	// Build is called once, and only if -bench picks the row.
+	Build func() Sampler
+}
+
+// A Sampler takes one sample, of about the given length, on GOMAXPROCS cores.
+type Sampler func(length time.Duration) (Sample, error)
+
+// A Sample is one line of benchmark output.
+type Sample struct {
+	Calls   int
+	Metrics map[string]float64 // by unit
+}
+
+// Compare samples the rows in turn, -count times over, on each number of cores in -cpu.
+func Compare(b *testing.B, rows ...Row) {
+	b.Helper()
+	compare(b, cores(), rows)
+}
+
+// CompareOnAllCores is [Compare] on the greatest number of cores alone.
+func CompareOnAllCores(b *testing.B, rows ...Row) {
+	b.Helper()
+	compare(b, []int{slices.Max(cores())}, rows)
+}
+
+// CompareOnOneCore is [Compare] on one core alone.
+func CompareOnOneCore(b *testing.B, rows ...Row) {
+	b.Helper()
+	compare(b, []int{1}, rows)
+}
+
+func compare(b *testing.B, coreCounts []int, rows []Row) {
+	b.Helper()
+	rows = picked(b, rows)
+	if len(rows) == 0 {
+		return
+	}
+	samplers := make([]Sampler, len(rows))
+	for i, row := range rows {
+		samplers[i] = row.Build()
+	}
+	runtime.GC() // or the first rows would pay for what building left behind
+
+	// A count such as -benchtime=1x is no duration, and gives the shortest sample.
+	length, _ := time.ParseDuration(testFlag("benchtime"))
+	count, _ := strconv.Atoi(testFlag("count"))
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	for range count {
+		for _, procs := range coreCounts {
+			runtime.GOMAXPROCS(procs)
+			for i, sampler := range samplers {
+				sample, err := sampler(length)
+				if err != nil {
+					b.Errorf("%s on %d cores: %v", rows[i].Name, procs, err)
+					continue
+				}
+				fmt.Println(line(rows[i].Name, procs, sample))
+			}
+		}
+	}
+}
+
+// picked returns the rows that -bench picks, under their full names.
+func picked(b *testing.B, rows []Row) []Row {
+	b.Helper()
+	var chosen []Row
+	for _, row := range rows {
+		b.Run(row.Name, func(b *testing.B) {
+			chosen = append(chosen, Row{Name: b.Name(), Build: row.Build})
+			b.SkipNow()
+		})
+	}
+	return chosen
+}
+
+func line(name string, procs int, sample Sample) string {
+	if procs > 1 {
+		name += "-" + strconv.Itoa(procs)
+	}
+	fields := []string{name, strconv.Itoa(sample.Calls)}
+	for _, unit := range slices.Sorted(maps.Keys(sample.Metrics)) {
+		fields = append(fields, fmt.Sprintf("%.6g %s", sample.Metrics[unit], unit))
+	}
+	return strings.Join(fields, "\t")
+}
+
+// startingProcs is read before package testing has changed it.
+var startingProcs = runtime.GOMAXPROCS(0)
+
+func cores() []int {
+	var counts []int
+	for field := range strings.SplitSeq(testFlag("cpu"), ",") {
+		if n, err := strconv.Atoi(strings.TrimSpace(field)); err == nil {
+			counts = append(counts, n)
+		}
+	}
+	if counts == nil {
+		return []int{startingProcs}
+	}
+	return counts
+}
+
+func testFlag(name string) string {
+	return flag.Lookup("test." + name).Value.String()
+}
+
+// Must returns v, and panics on an error: a benchmark's own set-up is never meant to fail.
+func Must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}

@@ -1,0 +1,41 @@
+package harness
+
+import (
+	"fmt"
+	"testing"
+)
+
+// A Path is what a row claims that the limiter does with its calls.
+type Path string
+
+// The two paths.
+const (
+	Admit  Path = "admit"
+	Refuse Path = "refuse"
+)
+
+// AdmittedUnit is the unit of the share of calls admitted, from 0 to 1.
+const AdmittedUnit = "admitted/op"
+
+// strayShare is the share of calls that may take the other path: a drained limiter still refills,
+// and a leaky bucket refuses the second of two calls in the same nanosecond.
+const strayShare = 0.01
+
+// share returns the share admitted, and an error if the calls did not take the path.
+func (p Path) share(admitted, calls int) (float64, error) {
+	share := float64(admitted) / float64(calls)
+	if (p == Admit && share >= 1-strayShare) || (p == Refuse && share <= strayShare) {
+		return share, nil
+	}
+	return share, fmt.Errorf("claims path=%s, but %d of %d calls were admitted", p, admitted, calls)
+}
+
+// ReportAdmitted reports the share of b.N calls admitted, and fails b unless they took the path.
+func ReportAdmitted(b *testing.B, want Path, admitted int64) {
+	b.Helper()
+	share, err := want.share(int(admitted), b.N)
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.ReportMetric(share, AdmittedUnit)
+}
