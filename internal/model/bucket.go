@@ -1,0 +1,62 @@
+package model
+
+import "time"
+
+// bucket is both buckets: a level that falls by one unit every interval. For a TokenBucket the
+// level is the tokens that are missing.
+type bucket struct {
+	size     int64
+	interval number
+	queue    bool
+	emptyAt  *number // nil until it is first charged
+}
+
+func (b bucket) capacity() int64 { return b.size }
+
+// backlog is how long the level takes to fall to 0.
+func (b bucket) backlog(t number) number {
+	if b.emptyAt == nil {
+		return zero
+	}
+	return b.emptyAt.sub(t).atLeast(zero)
+}
+
+func (b bucket) used(t number) number { return b.backlog(t).div(b.interval) }
+
+func (b bucket) until(t number, level int64) time.Duration {
+	return time.Duration(b.backlog(t).sub(integer(level).mul(b.interval)).roundedUp())
+}
+
+func (b bucket) holding(t, used number) meter {
+	b.emptyAt = nil
+	if zero.less(used) {
+		b.emptyAt = new(t.add(used.mul(b.interval)))
+	}
+	return b
+}
+
+func (b bucket) charge(t number, n int64) meter { return b.holding(t, b.used(t).add(integer(n))) }
+func (b bucket) refund(t number, n int64) meter { return b.holding(t, b.used(t).sub(integer(n))) }
+
+func (b bucket) undo(t, at number, n int64, after meter) meter {
+	if !b.queue {
+		held := integer(n).sub(t.sub(at).div(b.interval)).atLeast(zero)
+		return b.holding(t, b.used(t).sub(held))
+	}
+	if b.equal(after) {
+		return b.refund(t, n)
+	}
+	return b // others have queued behind it
+}
+
+func (b bucket) whole(resolution time.Duration) bool {
+	return b.interval.multipleOf(resolution) && (b.emptyAt == nil || b.emptyAt.multipleOf(resolution))
+}
+
+func (b bucket) equal(other meter) bool {
+	o, _ := other.(bucket)
+	if b.emptyAt == nil || o.emptyAt == nil {
+		return b.emptyAt == o.emptyAt
+	}
+	return b.emptyAt.equal(*o.emptyAt)
+}
