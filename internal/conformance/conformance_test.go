@@ -20,7 +20,7 @@ type exactStore struct {
 
 func newExactStore(rule sluice.Rule, clock *Clock) (Subject, error) {
 	s := exactStore{clock, map[string]model.State{}}
-	for _, key := range keys {
+	for _, key := range Keys {
 		s.states[key] = model.New(rule)
 	}
 	return Subject{Store: s, AllowN: s.allowN, SetRule: s.setRule}, nil

@@ -16,8 +16,8 @@ import (
 	"github.com/sluice/sluice/internal/model"
 )
 
-// The first key is drawn most often, so that its history runs deep.
-var keys = []string{"a", "", "x{y}z"}
+// Keys are the keys of every timeline. The first is drawn most often, so that its history runs deep.
+var Keys = []string{"a", "", "x{y}z"}
 
 // timeline is one store and its models, moved along together.
 type timeline struct {
@@ -31,7 +31,7 @@ type timeline struct {
 
 func newTimeline(config Config, subject Subject, rule sluice.Rule, clock *Clock) *timeline {
 	l := &timeline{config: config, subject: subject, rule: rule, clock: clock, models: map[string]*bracket{}}
-	for _, key := range keys {
+	for _, key := range Keys {
 		l.models[key] = new(newBracket(rule, config))
 	}
 	return l
@@ -47,7 +47,7 @@ func (l *timeline) actions() map[string]func(*rapid.T) {
 	add := func(name string, weight int, available bool, action func(t *rapid.T, key string)) {
 		for i := 0; available && i < weight; i++ {
 			actions[fmt.Sprint(name, i)] = func(t *rapid.T) {
-				key := keys[max(0, rapid.IntRange(0, 7).Draw(t, "key")-5)]
+				key := Keys[max(0, rapid.IntRange(0, 7).Draw(t, "key")-5)]
 				if rapid.Bool().Draw(t, "moves") {
 					l.advance(l.drawStep(t, key))
 				}
@@ -162,7 +162,7 @@ func (l *timeline) peek(t *rapid.T, key string, n int64) sluice.Decision {
 }
 
 func (l *timeline) peekEveryKey(t *rapid.T) {
-	for _, key := range keys {
+	for _, key := range Keys {
 		l.peek(t, key, 1)
 	}
 }

@@ -1,0 +1,173 @@
+// Package sched runs a few goroutines one step at a time, in an order that a [Policy] picks, so that
+// a test can force interleavings that two cores would seldom meet, and repeat them from a seed.
+//
+// A step ends at the next call of [Scheduler.Yield], or where the goroutine blocks, as on a mutex
+// that a paused one holds. The runtime tells of that only in its stack dump, so that is what is read.
+package sched
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Status is where a worker stands between two steps.
+type Status int32
+
+// A worker is in one of these states whenever a [Policy] is asked.
+const (
+	Ready   Status = iota // paused in Yield
+	Blocked               // waiting for another worker, on a lock or a channel
+	Done
+	running
+)
+
+// Policy returns the index of the Ready worker that takes the next step. There is at least one.
+type Policy func(workers []Status) int
+
+// ErrStuck is returned by Run when the workers cannot finish.
+var ErrStuck = errors.New("sched: the workers cannot finish")
+
+const (
+	maxSteps = 1_000_000
+
+	// stepTimeout ends a step that spins without yielding. It is long because the machine may be busy.
+	stepTimeout = 30 * time.Second
+)
+
+type worker struct {
+	index  int
+	id     string
+	status atomic.Int32
+	resume chan struct{}
+}
+
+// Scheduler runs one set of workers. The zero value is ready to use.
+type Scheduler struct {
+	byGoroutine sync.Map // id to *worker
+	workers     []*worker
+	dump        []byte
+}
+
+// Yield pauses a worker until it is picked. On any other goroutine it does nothing.
+func (s *Scheduler) Yield() {
+	if w := s.caller(); w != nil {
+		w.status.Store(int32(Ready))
+		<-w.resume
+	}
+}
+
+// Worker returns the calling worker's index, or -1 on any other goroutine.
+func (s *Scheduler) Worker() int {
+	if w := s.caller(); w != nil {
+		return w.index
+	}
+	return -1
+}
+
+func (s *Scheduler) caller() *worker {
+	found, _ := s.byGoroutine.Load(goroutineID())
+	w, _ := found.(*worker)
+	return w
+}
+
+// Run runs each function as a worker until all have returned. It holds the process to one core
+// meanwhile, so that a worker that another wakes does not run beside it.
+func (s *Scheduler) Run(policy Policy, work ...func()) error {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for i, f := range work {
+		s.start(i, f)
+	}
+	for range maxSteps {
+		statuses, err := s.settle()
+		switch {
+		case err != nil:
+			return err
+		case slices.Contains(statuses, Ready):
+			next := s.workers[policy(statuses)]
+			next.status.Store(int32(running))
+			next.resume <- struct{}{}
+		case slices.Contains(statuses, Blocked):
+			return fmt.Errorf("%w: deadlock\n%s", ErrStuck, s.stacks())
+		default:
+			return nil
+		}
+	}
+	return fmt.Errorf("%w in %d steps\n%s", ErrStuck, maxSteps, s.stacks())
+}
+
+func (s *Scheduler) start(index int, f func()) {
+	w := &worker{index: index, resume: make(chan struct{})}
+	s.workers = append(s.workers, w)
+	registered := make(chan struct{})
+	go func() {
+		defer w.status.Store(int32(Done))
+		w.id = goroutineID()
+		s.byGoroutine.Store(w.id, w)
+		close(registered)
+		<-w.resume
+		f()
+	}()
+	<-registered
+}
+
+// settle waits until no worker can move by itself.
+func (s *Scheduler) settle() ([]Status, error) {
+	for start := time.Now(); time.Since(start) < stepTimeout; {
+		runtime.Gosched()
+		statuses := s.statuses()
+		if !slices.Contains(statuses, running) {
+			return statuses, nil
+		}
+		dump := s.stacks()
+		if !slices.Equal(statuses, s.statuses()) {
+			continue // a worker that has paused since would look blocked in the dump
+		}
+		for i, w := range s.workers {
+			if statuses[i] == running && isBlocked(dump, w.id) {
+				statuses[i] = Blocked
+			}
+		}
+		if !slices.Contains(statuses, running) {
+			return statuses, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: a step does not end\n%s", ErrStuck, s.stacks())
+}
+
+func (s *Scheduler) statuses() []Status {
+	statuses := make([]Status, len(s.workers))
+	for i, w := range s.workers {
+		statuses[i] = Status(w.status.Load())
+	}
+	return statuses
+}
+
+func (s *Scheduler) stacks() []byte {
+	for {
+		if n := runtime.Stack(s.dump, true); n < len(s.dump) {
+			return s.dump[:n]
+		}
+		s.dump = make([]byte, max(2*len(s.dump), 16<<10))
+	}
+}
+
+// blockedState matches the rest of a header such as "goroutine 7 [sync.Mutex.Lock]:". It leaves
+// out the waits that end by themselves, such as for the collector.
+var blockedState = regexp.MustCompile(`^[^\[\n]*\[(?:sync\.|chan |select)`)
+
+func isBlocked(dump []byte, id string) bool {
+	_, header, _ := bytes.Cut(dump, []byte("\ngoroutine "+id+" "))
+	return blockedState.Match(header)
+}
+
+func goroutineID() string {
+	var header [32]byte
+	return string(bytes.Fields(header[:runtime.Stack(header[:], false)])[1])
+}
