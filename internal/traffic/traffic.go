@@ -1,0 +1,144 @@
+// Package traffic makes seeded requests from one client, in shapes that tell the algorithms apart.
+package traffic
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// DefaultPeriods is one period to use up a rule's burst and eleven to measure it by: a SlidingWindow
+// of ten slots repeats itself every 1.1 periods.
+const DefaultPeriods = 12
+
+// MinPeriods is the least in which every pattern shows its shape.
+const MinPeriods = 4
+
+// Load is the limit that a pattern is scaled to, and how long it runs.
+type Load struct {
+	Limit   int64
+	Per     time.Duration
+	Periods int // the length, in units of Per; 0 means DefaultPeriods
+	Seed    uint64
+}
+
+// Pattern is one shape of traffic.
+type Pattern struct {
+	Name        string
+	Description string
+	stretches   func(periods float64) []stretch
+}
+
+// A stretch is a time of constant rate. Times are in periods and rates in multiples of the limit.
+type stretch struct {
+	from, to, rate float64
+	random         bool // Poisson arrivals; otherwise evenly spaced
+}
+
+// The patterns.
+var (
+	Steady = Pattern{"steady", "evenly spaced, at exactly the limit", func(n float64) []stretch {
+		return []stretch{{0, n, 1, false}}
+	}}
+	Poisson = Pattern{"poisson", "random arrivals, at 90% of the limit on average", func(n float64) []stretch {
+		return []stretch{{0, n, 0.9, true}}
+	}}
+	Spike = Pattern{"spike", "half the limit, and ten times the limit for half a period", func(n float64) []stretch {
+		at := math.Floor(n/3) + 0.25
+		return []stretch{{0, at, 0.5, true}, {at, at + 0.5, 10, true}, {at + 0.5, n, 0.5, true}}
+	}}
+	OnOff = Pattern{"on-off", "twice the limit for one period, then two periods of silence", func(n float64) []stretch {
+		var on []stretch
+		for at := 0.5; at+1 <= n; at += 3 {
+			on = append(on, stretch{at, at + 1, 2, true})
+		}
+		return on
+	}}
+	Boundary = Pattern{"boundary", "a whole limit just before a window turns, and another just after", func(n float64) []stretch {
+		var bursts []stretch
+		for at := 1.0; at < n; at += 4 {
+			bursts = append(bursts, stretch{at - 0.1, at, 10, false}, stretch{at, at + 0.1, 10, false})
+		}
+		return bursts
+	}}
+	Overload = Pattern{"overload", "random arrivals, at three times the limit throughout", func(n float64) []stretch {
+		return []stretch{{0, n, 3, true}}
+	}}
+)
+
+// Patterns returns every pattern, the gentlest first.
+func Patterns() []Pattern { return []Pattern{Steady, Poisson, Spike, OnOff, Boundary, Overload} }
+
+// ErrTooMany means that a pattern would hold more requests than the caller allows.
+var ErrTooMany = errors.New("too many requests")
+
+const (
+	maxPeriods = 1_000_000
+	maxLength  = 25 * 365 * 24 * time.Hour
+)
+
+// Times returns the instant of each request, in order, in nanoseconds from 0. Read as Unix time, 0
+// is the start of every rule's window. The same Load gives the same times. It returns [ErrTooMany],
+// before doing the work, if more than most requests are to be expected.
+func (p Pattern) Times(load Load, most int) ([]int64, error) {
+	if load.Periods == 0 {
+		load.Periods = DefaultPeriods
+	}
+	switch {
+	case load.Limit <= 0 || load.Per <= 0:
+		return nil, fmt.Errorf("a limit of %d per %v is not positive", load.Limit, load.Per)
+	case load.Periods < MinPeriods || load.Periods > maxPeriods:
+		return nil, fmt.Errorf("%d periods is not between %d and %d", load.Periods, MinPeriods, maxPeriods)
+	case load.Per > maxLength/time.Duration(load.Periods):
+		return nil, fmt.Errorf("%d periods of %v is more than 25 years", load.Periods, load.Per)
+	}
+	stretches := p.stretches(float64(load.Periods))
+	expected := 0.0
+	for _, s := range stretches {
+		expected += s.requests(load)
+	}
+	if expected > float64(most) {
+		return nil, fmt.Errorf("%w: the %s pattern would make about %.0f, and the most is %d", ErrTooMany, p.Name, expected, most)
+	}
+
+	random := rand.New(rand.NewPCG(load.Seed, 0)) //nolint:gosec // the traffic must be repeatable
+	times := make([]int64, 0, int(expected+5*math.Sqrt(expected)))
+	for _, s := range stretches {
+		if s.random {
+			times = s.appendRandom(times, load, random)
+		} else {
+			times = s.appendEven(times, load)
+		}
+	}
+	return slices.Clip(times), nil
+}
+
+func (s stretch) requests(load Load) float64 { return (s.to - s.from) * s.rate * float64(load.Limit) }
+
+func (s stretch) bounds(load Load) (from, to int64) {
+	return int64(math.Round(s.from * float64(load.Per))), int64(math.Round(s.to * float64(load.Per)))
+}
+
+func (s stretch) appendRandom(times []int64, load Load, random *rand.Rand) []int64 {
+	from, to := s.bounds(load)
+	meanGap := float64(load.Per) / (s.rate * float64(load.Limit))
+	// The conversions stop a fused multiply-add, which would round differently on some processors.
+	for at := float64(random.ExpFloat64() * meanGap); at < float64(to-from); at += float64(random.ExpFloat64() * meanGap) {
+		times = append(times, from+int64(at))
+	}
+	return times
+}
+
+// appendEven divides in integers, so that at the limit's own rate requests Limit apart are exactly Per apart.
+func (s stretch) appendEven(times []int64, load Load) []int64 {
+	from, to := s.bounds(load)
+	count := int64(math.Round(s.requests(load)))
+	gap, rest := (to-from)/count, (to-from)%count
+	for i := range count {
+		times = append(times, from+i*gap+i*rest/count)
+	}
+	return times
+}
