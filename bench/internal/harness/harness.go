@@ -8,8 +8,8 @@
 //	BenchmarkAllow/rule=token-bucket/path=admit/impl=sluice
 //
 // Ours is impl=sluice, or impl=sluice-VARIANT, and comes first. A baseline written here is
-// impl=mutex-VARIANT. A floor that limits nothing is impl=none. Any other name is a peer. No name
-// ends in a dash and digits, which benchstat would read as the number of cores.
+// impl=mutex-VARIANT. A floor that limits nothing is impl=none, or impl=none-VARIANT. Any other
+// name is a peer. No name ends in a dash and digits, which benchstat would read as the cores.
 //
 // # The share admitted
 //

@@ -8,10 +8,11 @@ import (
 // A Path is what a row claims that the limiter does with its calls.
 type Path string
 
-// The two paths.
+// The paths.
 const (
-	Admit  Path = "admit"
-	Refuse Path = "refuse"
+	Admit   Path = "admit"
+	Refuse  Path = "refuse"
+	Neither Path = "" // the calls decide nothing, so there is no share to report
 )
 
 // AdmittedUnit is the unit of the share of calls admitted, from 0 to 1.
@@ -28,6 +29,24 @@ func (p Path) share(admitted, calls int) (float64, error) {
 		return share, nil
 	}
 	return share, fmt.Errorf("claims path=%s, but %d of %d calls were admitted", p, admitted, calls)
+}
+
+// record adds the share admitted to a sample's metrics.
+func (p Path) record(sample Sample, admitted int) (Sample, error) {
+	if p == Neither {
+		return sample, nil
+	}
+	share, err := p.share(admitted, sample.Calls)
+	sample.Metrics[AdmittedUnit] = share
+	return sample, err
+}
+
+// One counts an admitted call.
+func One(admitted bool) int {
+	if admitted {
+		return 1
+	}
+	return 0
 }
 
 // ReportAdmitted reports the share of b.N calls admitted, and fails b unless they took the path.

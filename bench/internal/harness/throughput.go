@@ -80,10 +80,8 @@ func measure(want Path, goroutines int, work func(worker int, start time.Time) (
 	runtime.ReadMemStats(&after)
 
 	total := int(calls.Load())
-	share, err := want.share(int(admitted.Load()), total)
-	return Sample{Calls: total, Metrics: map[string]float64{
-		"ns/op":      float64(elapsed) / float64(total),
-		"allocs/op":  float64((after.Mallocs - before.Mallocs) / uint64(total)), // whole, as -benchmem has it
-		AdmittedUnit: share,
-	}}, err
+	return want.record(Sample{Calls: total, Metrics: map[string]float64{
+		"ns/op":     float64(elapsed) / float64(total),
+		"allocs/op": float64((after.Mallocs - before.Mallocs) / uint64(total)), // whole, as -benchmem has it
+	}}, int(admitted.Load()))
 }
