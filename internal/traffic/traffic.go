@@ -2,6 +2,7 @@
 package traffic
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -84,9 +85,7 @@ const (
 // is the start of every rule's window. The same Load gives the same times. It returns [ErrTooMany],
 // before doing the work, if more than most requests are to be expected.
 func (p Pattern) Times(load Load, most int) ([]int64, error) {
-	if load.Periods == 0 {
-		load.Periods = DefaultPeriods
-	}
+	load.Periods = cmp.Or(load.Periods, DefaultPeriods)
 	switch {
 	case load.Limit <= 0 || load.Per <= 0:
 		return nil, fmt.Errorf("a limit of %d per %v is not positive", load.Limit, load.Per)
@@ -95,18 +94,14 @@ func (p Pattern) Times(load Load, most int) ([]int64, error) {
 	case load.Per > maxLength/time.Duration(load.Periods):
 		return nil, fmt.Errorf("%d periods of %v is more than 25 years", load.Periods, load.Per)
 	}
-	stretches := p.stretches(float64(load.Periods))
-	expected := 0.0
-	for _, s := range stretches {
-		expected += s.requests(load)
-	}
+	expected := p.Expected(load)
 	if expected > float64(most) {
 		return nil, fmt.Errorf("%w: the %s pattern would make about %.0f, and the most is %d", ErrTooMany, p.Name, expected, most)
 	}
 
 	random := rand.New(rand.NewPCG(load.Seed, 0)) //nolint:gosec // the traffic must be repeatable
 	times := make([]int64, 0, int(expected+5*math.Sqrt(expected)))
-	for _, s := range stretches {
+	for _, s := range p.stretches(float64(load.Periods)) {
 		if s.random {
 			times = s.appendRandom(times, load, random)
 		} else {
@@ -114,6 +109,14 @@ func (p Pattern) Times(load Load, most int) ([]int64, error) {
 		}
 	}
 	return slices.Clip(times), nil
+}
+
+// Expected returns the mean number of requests that Times makes of a load that it accepts.
+func (p Pattern) Expected(load Load) (requests float64) {
+	for _, s := range p.stretches(float64(min(cmp.Or(load.Periods, DefaultPeriods), maxPeriods))) {
+		requests += s.requests(load)
+	}
+	return requests
 }
 
 func (s stretch) requests(load Load) float64 { return (s.to - s.from) * s.rate * float64(load.Limit) }
