@@ -1,0 +1,78 @@
+package redistest
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const (
+	clusterSlots = 16384
+
+	// A cluster node also listens this far above its port. Redis 6.2 has no setting for it.
+	busOffset = 10000
+)
+
+// StartCluster starts three primaries that share the slots, and waits until all agree.
+func StartCluster(tb testing.TB, settings ...string) []*Server {
+	tb.Helper()
+	nodes := make([]*Server, 3)
+	for i := range nodes {
+		node := start(tb, freeClusterAddr, nil, append([]string{`save ""`, "cluster-enabled yes"}, settings...))
+		command := []string{"CLUSTER", "ADDSLOTS"}
+		for slot := i * clusterSlots / len(nodes); slot < (i+1)*clusterSlots/len(nodes); slot++ {
+			command = append(command, strconv.Itoa(slot))
+		}
+		node.Do(command...)
+		node.Do("CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
+		for _, earlier := range nodes[:i] {
+			node.Do("CLUSTER", "MEET", "127.0.0.1", earlier.Port())
+		}
+		nodes[i] = node
+	}
+	for _, node := range nodes {
+		Await(tb, "the cluster has formed", func() bool { return strings.Contains(node.Text("CLUSTER", "INFO"), "cluster_state:ok") })
+	}
+	return nodes
+}
+
+func freeClusterAddr(tb testing.TB) string {
+	tb.Helper()
+	for {
+		bus := netip.MustParseAddrPort(FreeAddr(tb))
+		addr := netip.AddrPortFrom(bus.Addr(), bus.Port()-busOffset).String()
+		if listener, err := new(net.ListenConfig).Listen(tb.Context(), "tcp", addr); err == nil && listener.Close() == nil {
+			return addr
+		}
+	}
+}
+
+// MasterSet is the name under which [StartSentinel] monitors its primary.
+const MasterSet = "main"
+
+// StartSentinel starts a primary, its replica, and a Sentinel that fails over half a second after the
+// primary has gone. The servers ask for one password and the Sentinel for another.
+func StartSentinel(tb testing.TB, password, sentinelPassword string) (primary, replica, sentinel *Server) {
+	tb.Helper()
+	settings := []string{"requirepass " + password, "masterauth " + password, "repl-diskless-sync-delay 0"}
+	primary = Start(tb, settings...)
+	replica = Start(tb, append(settings, "replicaof 127.0.0.1 "+primary.Port())...)
+	Await(tb, "the replica is in step", func() bool {
+		return strings.Contains(replica.Text("INFO", "replication"), "master_link_status:up")
+	})
+	sentinel = start(tb, FreeAddr, []string{"--sentinel"}, []string{
+		"requirepass " + sentinelPassword,
+		fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1", MasterSet, primary.Port()),
+		fmt.Sprintf("sentinel auth-pass %s %s", MasterSet, password),
+		fmt.Sprintf("sentinel down-after-milliseconds %s 500", MasterSet),
+		fmt.Sprintf("sentinel failover-timeout %s 2000", MasterSet),
+	})
+	Await(tb, "Sentinel knows the replica", func() bool {
+		replicas := sentinel.Do("SENTINEL", "REPLICAS", MasterSet)
+		return strings.Contains(replicas.String(), `"ok"`)
+	})
+	return primary, replica, sentinel
+}
