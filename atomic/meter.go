@@ -1,0 +1,174 @@
+package atomic
+
+// Layout: the word is a position on a line of ticks, below 2^63. A unit is a whole number of ticks, so
+// charges never round. Time moves a mark along the same line: smoothly for a bucket (this is GCRA), and
+// by Limit at each turn for a fixed window. The level is how far the word is ahead of the mark.
+//
+// Invariant: a charge takes the ticks that follow the word or the mark, whichever is later, and only if
+// they end within size of the mark. No tick is taken twice, which is the rule's promise.
+//
+// A charge takes effect at its compare-and-swap, and a refusal at its load. ABA is harmless: the word
+// is the whole state, so an equal word is an equal state.
+
+import (
+	"math/bits"
+	"time"
+	"unsafe"
+
+	"github.com/sluice/sluice/internal/intmath"
+	"github.com/sluice/sluice/internal/step"
+)
+
+// Meter is a token bucket, a leaky bucket or a fixed window. It is immutable.
+//
+// Its methods take the time as a duration since an origin of the caller's choosing, such as
+// time.Since(start). Allow and Take are for direct use; the rest serve packages sluice and sharded.
+type Meter struct {
+	// A bucket's mark moves whole + fraction/2^64 ticks a nanosecond, which is at least 1.
+	whole, fraction uint64
+
+	capacity uint64 // in units
+	unit     uint64 // ticks in a unit
+	size     uint64 // capacity in ticks
+	maxLevel uint64 // where debt saturates
+	doubt    uint64 // a refusal by no more than this many ticks may be due to an early reading of the clock
+	promptly uint64 // masks the level at which a request passes without delay: none of it if leaky
+	windowed bool
+
+	grid    step.Grid
+	perUnit intmath.Ratio // 1/unit
+	perTick intmath.Ratio // nanoseconds in a bucket's tick, or windows in a window's
+	horizon step.Horizon
+}
+
+// Allow reports whether n units may go right now, and if so charges them to state.
+func (m *Meter) Allow(state *Word, now time.Duration, n int64) bool {
+	outcome, _, _, _ := step.Run(m, unsafe.Slice(state, 1), now, n, step.Allow)
+	return outcome == step.Admitted
+}
+
+// Take charges n units to state if they fit. The wait is the time until a refused request would
+// pass, or the delay that a leaky bucket asks of an admitted one.
+func (m *Meter) Take(state *Word, now time.Duration, n int64) (allowed bool, remaining int64, wait time.Duration) {
+	outcome, remaining, wait, _ := step.Run(m, unsafe.Slice(state, 1), now, n, step.Take)
+	return outcome == step.Admitted, remaining, wait
+}
+
+// Mark returns the tick that time has reached, for now between 0 and 25 years.
+func (m *Meter) Mark(now time.Duration) uint64 {
+	if m.windowed {
+		return m.grid.Slot(now) * m.size
+	}
+	hi, _ := bits.Mul64(uint64(now), m.fraction)
+	return uint64(now)*m.whole + hi
+}
+
+// Try is Allow cut down so that it inlines: one attempt from seen, for 1 ≤ n ≤ Capacity.
+// When it fails, [Meter.SurelyRefuses] tells a refusal from a case for [Meter.Step].
+func (m *Meter) Try(state *Word, seen, mark uint64, n int64) bool {
+	cost := uint64(n) * m.unit
+	return seen <= mark+m.room(cost) && state.CompareAndSwap(seen, max(seen, mark)+cost)
+}
+
+// SurelyRefuses reports whether Allow refuses n, even if the clock was read a moment before seen.
+func (m *Meter) SurelyRefuses(seen, mark uint64, n int64) bool {
+	return seen > mark+m.room(uint64(n)*m.unit)+m.doubt && seen <= mark+m.maxLevel
+}
+
+// room is the highest level at which a cost passes without delay.
+func (m *Meter) room(cost uint64) uint64 { return (m.size - cost) & m.promptly }
+
+// Step makes one attempt at a request, from the word seen before the clock was read.
+func (m *Meter) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	now = m.horizon.Clamp(now)
+	mark := m.Mark(now)
+	end := max(seen, mark)
+
+	outcome, wait, answered := step.Screen(n, int64(m.capacity), mode)
+	if !answered {
+		cost := m.cost(n)
+		outcome, wait = m.judge(end, mark, now, cost, mode)
+		if mode&step.Force != 0 || mode&step.Write != 0 && outcome == step.Admitted {
+			end = max(end, min(end+cost, mark+m.maxLevel))
+			if !state[0].CompareAndSwap(seen, end) {
+				return step.Again, 0, 0, 0
+			}
+		}
+	}
+	if end == mark || mode&step.Terse != 0 {
+		return outcome, int64(m.capacity), wait, 0
+	}
+	return outcome, int64(m.perUnit.Of(m.size - min(end-mark, m.size))), wait, m.when(end) - now
+}
+
+func (m *Meter) judge(end, mark uint64, now time.Duration, cost uint64, mode step.Mode) (step.Outcome, time.Duration) {
+	queued := m.Leaky() && end > mark
+	switch fits := end-mark+cost <= m.size; {
+	case fits && !queued:
+		return step.Admitted, 0
+	case queued && mode&step.Prompt != 0:
+		return step.Refused, m.when(end) - now
+	case fits:
+		return step.Admitted, m.when(end) - now
+	case m.Leaky() && mode&step.Force != 0:
+		return step.Refused, 0
+	case m.windowed && cost > m.size:
+		return step.Refused, step.Never
+	case m.windowed:
+		return step.Refused, m.when(end+cost-m.size) - now
+	}
+	return step.Refused, m.when(max(end, min(end+cost, mark+m.maxLevel))-m.size) - now
+}
+
+// cost returns n > 0 units in ticks, cut to just over the deepest debt.
+func (m *Meter) cost(n int64) uint64 {
+	hi, cost := bits.Mul64(uint64(n), m.unit)
+	if hi != 0 || cost > m.maxLevel {
+		return m.maxLevel + 1
+	}
+	return cost
+}
+
+// when returns the first time at which the mark has reached tick, for tick > 0.
+func (m *Meter) when(tick uint64) time.Duration {
+	switch {
+	case m.windowed:
+		return m.grid.Start(m.perTick.Of(tick-1) + 1)
+	case m.whole == 1 && m.fraction == 0:
+		return time.Duration(tick)
+	}
+	// The estimate is within 2 ns. Mark has the last word, so that a retry at this time passes.
+	t := max(time.Duration(m.perTick.Of(tick))-1, 0)
+	for m.Mark(t) < tick {
+		t++
+	}
+	return t
+}
+
+// Undo gives back what a charge of n units for the time at still holds. It reports false if the
+// word is no longer seen.
+func (m *Meter) Undo(state []Word, seen uint64, now time.Duration, n int64, at time.Duration) bool {
+	mark, cost := m.Mark(m.horizon.Clamp(now)), m.cost(n)
+	if at != step.Newest {
+		charged := m.Mark(m.horizon.Clamp(at))
+		// To shorten a queue from the middle would give a newcomer the last request's place.
+		if m.Leaky() && seen > charged+cost || seen > mark+m.maxLevel {
+			return true
+		}
+		// Had the charge not been made, what has refilled since might have overflowed.
+		cost -= min(cost, max(mark, charged)-charged)
+	}
+	if seen <= mark || cost == 0 {
+		return true
+	}
+	return state[0].CompareAndSwap(seen, seen-min(cost, seen-mark))
+}
+
+// Words returns 1, the size of the state.
+func (m *Meter) Words() int { return 1 }
+
+// Capacity returns the largest request that can pass.
+func (m *Meter) Capacity() int64 { return int64(m.capacity) }
+
+// Leaky reports whether the meter is a leaky bucket.
+func (m *Meter) Leaky() bool { return m.promptly == 0 }

@@ -1,0 +1,20 @@
+//go:build linux && !purego && !sluice_noasm
+
+package clock
+
+import (
+	"os"
+	"sync"
+)
+
+// Counter reads the CPU's cycle counter.
+func Counter() uint64
+
+// fence returns once every load before it has finished.
+func fence()
+
+// Linux keeps tsc as its clock source only while the counter is steady and agrees between cores.
+var counterIsSafe = sync.OnceValue(func() bool {
+	source, err := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+	return err == nil && string(source) == "tsc\n"
+})

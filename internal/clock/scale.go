@@ -1,0 +1,97 @@
+package clock
+
+// The counter becomes time along a line that is drawn anew every millisecond, by whichever caller
+// finds the old one used up.
+//
+// Layout: a line is four words. It maps the counts in [count, count+length) to time + Δcount·slope.
+// Invariant: a reading is within about 1 µs of the monotonic clock. A counter that jumps leaves the
+// line, and the next line starts from the monotonic clock, so a jump is off by 1 ms at worst.
+// The drawer sets count to noLine first and to its new value last, and a reader loads count before
+// and after the rest, so it never mixes two lines. Count never repeats while the counter runs forward.
+// A stalled drawer stalls nobody: the others read the monotonic clock.
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/intmath"
+)
+
+const (
+	lineSpan  = time.Millisecond
+	slopeBits = 32
+	noLine    = 1 << 63
+
+	// The slope is lowered by this share, which is more than NTP may slew the monotonic clock. A line
+	// thus ends behind that clock, and the step to the next one is forward.
+	slopeMargin = 1024
+
+	// A sample that took longer than this was interrupted, and cannot place a line.
+	maxSampleTime = lineSpan / slopeMargin / 2
+)
+
+type calibration struct {
+	_                          [64]byte
+	count, length, time, slope atomic.Uint64
+	_                          [64]byte
+
+	drawing     atomic.Bool
+	sampleTime  atomic.Int64
+	sampleCount uint64 // guarded by drawing
+	sampleSlope uint64 // guarded by drawing
+}
+
+var shared calibration
+
+// Scale turns a reading of [Counter] into the default clock's time. If it cannot, call [Clock.Now].
+// The two exist apart so that a hot path can inline both.
+func Scale(count uint64) (now time.Duration, ok bool) { return shared.scale(count) }
+
+func (c *calibration) scale(count uint64) (time.Duration, bool) {
+	start := c.count.Load()
+	count -= start
+	return time.Duration(c.time.Load() + count*c.slope.Load()>>slopeBits), count < c.length.Load() && c.count.Load() == start
+}
+
+func reanchor() time.Duration {
+	return shared.reanchor(Counter, func() time.Duration { return time.Since(processStart) })
+}
+
+func (c *calibration) reanchor(counter func() uint64, monotonic func() time.Duration) time.Duration {
+	before := counter()
+	now := monotonic()
+	after := counter()
+	if now-time.Duration(c.sampleTime.Load()) >= lineSpan/2 && c.drawing.CompareAndSwap(false, true) {
+		c.draw(before, after, now)
+		c.drawing.Store(false)
+	}
+	// The line, if there is one by now, is what the next caller will read.
+	if scaled, ok := c.scale(after); ok {
+		return scaled
+	}
+	return now
+}
+
+// draw starts a line at a sample, if the counter's speed since the last sample agrees with its speed
+// before. So nothing sleeps to calibrate, and a counter that jumped is not trusted until it settles.
+func (c *calibration) draw(before, after uint64, now time.Duration) {
+	elapsed := now - time.Duration(c.sampleTime.Load())
+	if elapsed < lineSpan/2 || before == c.sampleCount {
+		return
+	}
+	slope := intmath.Floor(uint64(elapsed), 1<<slopeBits, before-c.sampleCount)
+	steady := slope > 0 && max(slope, c.sampleSlope)-min(slope, c.sampleSlope) <= slope/slopeMargin
+	if steady && intmath.Floor(after-before, slope, 1<<slopeBits) > uint64(maxSampleTime) {
+		return
+	}
+	c.sampleTime.Store(int64(now))
+	c.sampleCount, c.sampleSlope = before, slope
+	c.count.Store(noLine)
+	if !steady {
+		return
+	}
+	c.length.Store(uint64(lineSpan) << slopeBits / slope)
+	c.time.Store(uint64(now))
+	c.slope.Store(slope - slope/slopeMargin)
+	c.count.Store(before)
+}

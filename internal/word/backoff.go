@@ -1,0 +1,30 @@
+package word
+
+import "runtime"
+
+const (
+	// A spin is about a cycle. The pause must be long beside a cache line's trip between cores, so
+	// that the winner makes many calls while the line stays with it.
+	backoffSpins = 4096
+
+	// A caller that loses this often is probably behind a SlidingLog's descheduled lock holder.
+	lossesBeforeYield = 4
+)
+
+// Backoff pauses a caller that has now lost its race this many times in a row. Retrying at once
+// would bounce the word between cores on every call, which is slower than a mutex.
+func Backoff(losses int) {
+	if losses >= lossesBeforeYield {
+		runtime.Gosched()
+		return
+	}
+	spin(backoffSpins)
+}
+
+//go:noinline
+func spin(rounds int) (sum int) {
+	for i := range rounds {
+		sum += i
+	}
+	return sum
+}

@@ -1,0 +1,67 @@
+// Package word is the 64-bit atomic cell that all limiter state is made of. Every atomic step of the
+// library goes through it, so that a test build can choose how they interleave.
+package word
+
+import (
+	"math"
+	"sync/atomic"
+)
+
+// Moved marks the first word of a state that now lives elsewhere. No algorithm produces the value,
+// so a compare-and-swap that races with a move fails, and its caller looks the state up again.
+const Moved uint64 = math.MaxUint64
+
+// Word is an atomic uint64 whose zero value is ready for use. It must not be copied.
+type Word struct {
+	_     [0]atomic.Uint64 // for its alignment on 32-bit machines
+	value uint64
+}
+
+// Load returns the value.
+func (w *Word) Load() uint64 {
+	Yield()
+	return atomic.LoadUint64(&w.value)
+}
+
+// Store sets the value.
+func (w *Word) Store(value uint64) {
+	Yield()
+	atomic.StoreUint64(&w.value, value)
+}
+
+// Swap sets the value and returns the one before.
+func (w *Word) Swap(value uint64) uint64 {
+	Yield()
+	return atomic.SwapUint64(&w.value, value)
+}
+
+// CompareAndSwap sets the value to next if it is seen, and reports whether it was.
+func (w *Word) CompareAndSwap(seen, next uint64) bool {
+	Yield()
+	return atomic.CompareAndSwapUint64(&w.value, seen, next)
+}
+
+// Raise sets the value to floor if it is lower.
+func (w *Word) Raise(floor uint64) {
+	for {
+		if seen := w.Load(); seen >= floor || w.CompareAndSwap(seen, floor) {
+			return
+		}
+	}
+}
+
+// Init sets a word that no other goroutine can reach yet, without the price of an atomic store.
+func (w *Word) Init(value uint64) { w.value = value }
+
+// Copy copies src, first word first, into words that no other goroutine can reach yet.
+func Copy(dst, src []Word) {
+	for i := range src {
+		dst[i].value = atomic.LoadUint64(&src[i].value)
+	}
+}
+
+// Move marks src as [Moved] and copies the state that it held into dst, as [Copy] does.
+func Move(dst, src []Word) {
+	dst[0].value = src[0].Swap(Moved)
+	Copy(dst[1:], src[1:])
+}

@@ -1,0 +1,133 @@
+package sliding
+
+// A Window's ring has an entry for each closed slot that was charged: slot·radix + the running total of
+// all charges so far, modulo radix. Empty slots have none, so a gap costs nothing to cross, and the
+// difference of two entries is the count between them.
+//
+// Only the newest Limit units can ever decide anything. When forced charges pass that, older entries
+// are let go and the ring is marked saturated, which keeps every difference below radix.
+
+import (
+	"sort"
+	"time"
+)
+
+// The cursor is version | saturated | entries that may still count | place of the newest.
+const (
+	placeBits    = 12
+	placeMask    = 1<<placeBits - 1
+	saturatedBit = 1 << (2 * placeBits)
+	versionUnit  = saturatedBit << 1
+)
+
+// view is a Window's state as it counts in the slot base.
+type view struct {
+	w        *Window
+	state    []Word
+	base     uint64
+	headBase uint64
+	count    uint64 // of the head, unless that has expired or been filed
+	cursor   uint64
+	live     int // entries that count, from the newest
+}
+
+func (v *view) load(w *Window, state []Word, seen, clockBase uint64) {
+	v.w, v.state = w, state
+	v.headBase, v.count, v.base = w.open(seen, clockBase)
+	v.cursor = state[cursorWord].Load()
+	listed := v.listed()
+	oldest := v.base - min(v.base, w.span)
+	if v.headBase < oldest {
+		v.count, v.live = 0, 0
+		return
+	}
+	if seen&closed != 0 && listed > 0 && v.entry(0) >= v.headBase {
+		v.count = 0
+	}
+	// Few entries expire between two turns, so gallop from the old end.
+	expired, stride := listed, 1
+	for expired >= stride && v.entry(expired-stride) < oldest {
+		expired -= stride
+		stride *= 2
+	}
+	v.live = expired
+	if counted := max(expired-stride+1, 0); counted < expired {
+		v.live = counted + sort.Search(expired-counted, func(i int) bool { return v.entry(counted+i) < oldest })
+	}
+}
+
+func (v *view) listed() int { return int(v.cursor >> placeBits & placeMask) }
+
+// place returns the index in the state of the entry this many before the newest; -1 is the next one.
+func (v *view) place(age int) int {
+	place := int(v.cursor&placeMask) - age
+	switch {
+	case place < 0:
+		place += v.w.ringSize
+	case place == v.w.ringSize:
+		place = 0
+	}
+	return ringWord + place
+}
+
+func (v *view) entry(age int) uint64 { return v.state[v.place(age)].Load() }
+
+// held returns the count of the newest entries.
+func (v *view) held(entries int) uint64 {
+	switch {
+	case entries == 0:
+		return 0
+	case v.cursor&saturatedBit != 0 && entries == v.listed():
+		return v.w.limit
+	}
+	_, count := v.w.split(v.entry(0) - v.entry(entries))
+	return count
+}
+
+// exceeding returns how many of the newest entries it takes, with the head, to hold more than target.
+func (v *view) exceeding(target uint64) int {
+	if v.count > target {
+		return 0
+	}
+	if target == 0 {
+		return 1
+	}
+	return 1 + sort.Search(v.live-1, func(age int) bool { return v.count+v.held(age+1) > target })
+}
+
+// fallsTo returns when the window, which holds more than target, no longer does.
+func (v *view) fallsTo(target uint64) time.Duration {
+	if entries := v.exceeding(target); entries > 0 {
+		return v.w.expiry(v.entry(entries - 1))
+	}
+	return v.w.expiry(v.headBase)
+}
+
+// file makes sure that the closed head is in the ring. It reports false if the head has changed.
+func (w *Window) file(state []Word, head uint64) bool {
+	var v view
+	v.load(w, state, head, 0)
+	if v.count == 0 {
+		return true
+	}
+	kept, saturated := v.live, uint64(0)
+	if v.count+v.held(kept) > w.limit {
+		kept, saturated = v.exceeding(w.limit-1), saturatedBit
+	}
+	_, total := w.split(v.entry(0))
+	if total += v.count; total >= w.radix {
+		total -= w.radix
+	}
+	place := v.place(-1)
+	stale := state[place].Load()
+
+	// All of the above was read under this head if it still stands. A swap below that fails has been
+	// made by another caller, with the same value.
+	if state[0].Load() != head {
+		return false
+	}
+	state[place].CompareAndSwap(stale, v.headBase+total)
+	version := v.cursor&^(versionUnit-1) + versionUnit
+	state[cursorWord].CompareAndSwap(v.cursor, version|saturated|uint64(kept+1)<<placeBits|uint64(place-ringWord))
+	return true
+}

@@ -1,0 +1,180 @@
+package sliding
+
+// Layout: the head is the newest slot and its count (head.go). The ring lists the earlier slots that
+// were charged, and the cursor says where in the ring they are (ring.go). The ceiling is the highest
+// head that the limit allows in one slot: a cache, right for its own slot whoever stores it, however late.
+//
+// Invariant: while the head is open the ring and the cursor do not change. To turn it, a caller closes
+// it, files its count in the ring, moves the cursor, and opens a later slot. The values of the middle
+// two steps follow from the closed head alone, so any caller can finish a turn that another began.
+//
+// A charge takes effect at the compare-and-swap that writes its count to the head; a refusal, which
+// writes nothing, at its load of the head. ABA: the head's slot never goes back, so an equal head stands
+// over the same ring. A ring cell only ever gets a later slot, and the cursor carries a version.
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/step"
+)
+
+const (
+	defaultSlots = 10
+	maxSlots     = 4000 // the cursor has 12 bits for a place in the ring
+
+	ceilingWord = 1
+	cursorWord  = 2
+	ringWord    = 3
+)
+
+// Window never passes more than its limit in any span of its period. It is lock-free, and takes no
+// longer to admit with more slots.
+type Window struct {
+	slotted
+	slots    uint64
+	span     uint64 // slots·radix
+	ringSize int
+}
+
+// NewWindow returns a window of limit units in any span of per, counted in slots of per/slots.
+// Slots of 0 means 10. They are aligned to Unix time; origin is the wall time that the caller's
+// durations count from.
+func NewWindow(limit int64, per time.Duration, slots int, origin time.Time) (*Window, error) {
+	if err := step.CheckRate(limit, per); err != nil {
+		return nil, err
+	}
+	if slots == 0 {
+		slots = defaultSlots
+	}
+	if err := step.CheckRange("Slots", int64(slots), 0, min(maxSlots, int64(per))); err != nil {
+		return nil, err
+	}
+	grid := step.NewGrid(per, slots, origin)
+	if err := step.CheckRange("Limit", limit, 1, grid.MaxRadix(step.Lifetime)-1); err != nil {
+		return nil, err
+	}
+	return &Window{
+		slotted: newSlotted(grid, limit, per, limit+1),
+		slots:   uint64(slots),
+		span:    uint64(slots) * uint64(limit+1),
+		// Beside the slots that count: the one before them, and the one being filed.
+		ringSize: int(min(int64(slots), limit)) + 2,
+	}, nil
+}
+
+// Words returns the size of the state.
+func (w *Window) Words() int { return ringWord + w.ringSize }
+
+// Step makes one attempt at a request, from the head seen before the clock was read.
+func (w *Window) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	now = w.horizon.Clamp(now)
+	slot := w.grid.Slot(now)
+	base := slot * w.radix
+	ceiling := state[ceilingWord].Load()
+
+	// Within a slot, the head and the ceiling say all. A ceiling of 0 has never been stored.
+	if seen-base <= w.limit && ceiling-base <= w.limit && ceiling != 0 && uint64(n-1) < w.limit {
+		next := seen + uint64(n)
+		switch {
+		case next > ceiling && mode == step.Allow:
+			return step.Refused, 0, 0, 0
+		case next > ceiling || mode&step.Write == 0:
+		case state[0].CompareAndSwap(seen, next):
+			return step.Admitted, int64(ceiling - next), 0, w.grid.Start(slot+w.slots+1) - now
+		default:
+			return step.Again, 0, 0, 0
+		}
+	}
+	return w.stepByRing(state, seen, now, n, mode)
+}
+
+func (w *Window) stepByRing(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	var v view
+	v.load(w, state, seen, w.baseAt(now))
+	used := v.count + v.held(v.live)
+
+	outcome, wait, answered := step.Screen(n, int64(w.limit), mode)
+	if !answered {
+		switch {
+		case used+uint64(n) <= w.limit:
+			outcome = step.Admitted
+		case uint64(n) > w.limit || mode&step.Terse != 0:
+			outcome, wait = step.Refused, step.Never
+		default:
+			outcome, wait = step.Refused, v.fallsTo(w.limit-uint64(n))-now
+		}
+		if charges(mode, outcome) {
+			if !w.charge(&v, seen, used, uint64(n)) {
+				return step.Again, 0, 0, 0
+			}
+			return outcome, int64(w.limit - min(used+uint64(n), w.limit)), wait, w.expiry(v.base) - now
+		}
+	}
+	if used > 0 && mode&step.Terse == 0 {
+		resetAfter = v.fallsTo(0) - now
+	}
+	// The ring was read piecemeal, and is whole only if the head stayed in its slot meanwhile.
+	if head := state[0].Load(); head != seen && (seen&closed != 0 || head-v.headBase > w.limit) {
+		return step.Again, 0, 0, 0
+	}
+	return outcome, int64(w.limit - min(used, w.limit)), wait, resetAfter
+}
+
+// charge adds n to the slot v.base, turning the head to it if need be.
+func (w *Window) charge(v *view, seen, used, n uint64) bool {
+	head, current := &v.state[0], uint64(0)
+	switch {
+	case v.base == v.headBase:
+		current = v.count
+	case seen&closed != 0 || v.count > 0:
+		if seen&closed == 0 && !head.CompareAndSwap(seen, seen|closed) {
+			return false
+		}
+		seen |= closed
+		if !w.file(v.state, seen) {
+			return false
+		}
+	}
+	if !head.CompareAndSwap(seen, v.base+min(current+n, w.limit)) {
+		return false
+	}
+	v.state[ceilingWord].Store(v.base + w.limit - min(used-current, w.limit))
+	return true
+}
+
+// expiry returns when the slot of packed stops counting.
+func (w *Window) expiry(packed uint64) time.Duration { return w.startAfter(packed, w.slots+1) }
+
+// Idle reports whether the state is the same as new.
+func (w *Window) Idle(state []Word, now time.Duration) bool { return w.Used(state, now).Units == 0 }
+
+// Used returns the count of the slots in the window.
+func (w *Window) Used(state []Word, now time.Duration) step.Usage {
+	var v view
+	v.load(w, state, state[0].Load(), w.baseAt(w.horizon.Clamp(now)))
+	return step.Usage{Units: int64(v.count + v.held(v.live))}
+}
+
+// Cover raises dst so that it always owes at least what src would.
+func (w *Window) Cover(dst, src []Word, now time.Duration) {
+	replay(w, dst, latest(w.history(dst, now), w.history(src, now)))
+}
+
+// Inherit sets the new state dst to carry on from src. A window with the same slots keeps its history.
+func (w *Window) Inherit(dst []Word, from Algorithm, src []Word, now time.Duration) {
+	if old, ok := from.(*Window); ok && old.grid == w.grid {
+		replay(w, dst, old.history(src, now))
+		return
+	}
+	replay(w, dst, usedAt(from, src, now))
+}
+
+func (w *Window) history(state []Word, now time.Duration) history {
+	var v view
+	v.load(w, state, state[0].Load(), w.baseAt(w.horizon.Clamp(now)))
+	h := make(history, 0, v.live+1).add(w.startAfter(v.headBase, 0), int64(v.count))
+	for age := range v.live {
+		h = h.add(w.startAfter(v.entry(age), 0), int64(v.held(age+1)-v.held(age)))
+	}
+	return h
+}
