@@ -50,9 +50,9 @@ func takePeeked(ctx context.Context, claims []Claim, peeked []Decision) (Decisio
 	var fewUndos [4]Undo
 	var fewTaken [4]Decision
 	undos, taken := fewUndos[:0], append(fewTaken[:0], peeked...)
-	first := tightest(peeked)
-	for step := range claims {
-		i := (first + step) % len(claims)
+	first := tallyOf(peeked).tightest
+	for offset := range claims {
+		i := (first + offset) % len(claims)
 		decision, undo, err := TakeWithUndo(ctx, claims[i].Store, claims[i].Key, claims[i].N)
 		if err != nil {
 			return Decision{}, errors.Join(err, undoAll(ctx, undos))
@@ -76,25 +76,14 @@ func undoAll(ctx context.Context, undos []Undo) (err error) {
 	return err
 }
 
-func tightest(decisions []Decision) (index int) {
+func tallyOf(decisions []Decision) (t tally) {
 	for i, d := range decisions {
-		switch best := decisions[index]; {
-		case d.Allowed && best.Allowed && d.Remaining < best.Remaining,
-			!d.Allowed && (best.Allowed || d.RetryAfter > best.RetryAfter):
-			index = i
-		}
+		t.add(i, !d.Allowed, d.Remaining, max(d.Delay, d.RetryAfter), d.ResetAfter)
 	}
-	return index
+	return t
 }
 
 func combine(decisions []Decision) Decision {
-	whole := decisions[tightest(decisions)]
-	for _, d := range decisions {
-		whole.Remaining = min(whole.Remaining, d.Remaining)
-		whole.ResetAfter = max(whole.ResetAfter, d.ResetAfter)
-		if whole.Allowed {
-			whole.Delay = max(whole.Delay, d.Delay)
-		}
-	}
-	return whole
+	t := tallyOf(decisions)
+	return decision(decisions[t.tightest].Rule, t.outcome(), t.remaining, t.wait, t.resetAfter)
 }

@@ -5,8 +5,8 @@ import "time"
 // Bookable reports whether the meter can run into debt, and so hold a place for a waiter.
 func (m *Meter) Bookable() bool { return !m.windowed }
 
-// Refill returns how long a bucket takes to regain n units, for 1 ≤ n ≤ Capacity.
-func (m *Meter) Refill(n int64) time.Duration { return m.when(m.cost(n)) }
+// Without returns the word that a bucket, now seen, would hold with n units fewer charged.
+func (m *Meter) Without(seen uint64, n int64) uint64 { return seen - min(seen, m.cost(n)) }
 
 // Postponed returns the word that a bucket, now seen, would hold had its last charge of n units been
 // made no earlier than at.

@@ -63,11 +63,14 @@ func (m *Meter) Mark(now time.Duration) uint64 {
 	return uint64(now)*m.whole + hi
 }
 
-// Try is Allow cut down so that it inlines: one attempt from seen, for 1 ≤ n ≤ Capacity.
-// When it fails, [Meter.SurelyRefuses] tells a refusal from a case for [Meter.Step].
-func (m *Meter) Try(state *Word, seen, mark uint64, n int64) bool {
-	cost := uint64(n) * m.unit
-	return seen <= mark+m.room(cost) && state.CompareAndSwap(seen, max(seen, mark)+cost)
+// Fits, Charge and SurelyRefuses are Allow in pieces small enough to inline, for 1 ≤ n ≤ Capacity.
+
+// Fits reports whether n units may go at once, if the word is seen.
+func (m *Meter) Fits(seen, mark uint64, n int64) bool { return seen <= mark+m.room(uint64(n)*m.unit) }
+
+// Charge charges n units that fit. It reports false if the word is no longer seen.
+func (m *Meter) Charge(state *Word, seen, mark uint64, n int64) bool {
+	return state.CompareAndSwap(seen, max(seen, mark)+uint64(n)*m.unit)
 }
 
 // SurelyRefuses reports whether Allow refuses n, even if the clock was read a moment before seen.

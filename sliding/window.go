@@ -18,9 +18,11 @@ import (
 	"github.com/sluice/sluice/internal/step"
 )
 
+// DefaultSlots is the number of slots in a Window that is given 0.
+const DefaultSlots = 10
+
 const (
-	defaultSlots = 10
-	maxSlots     = 4000 // the cursor has 12 bits for a place in the ring
+	maxSlots = 4000 // the cursor has 12 bits for a place in the ring
 
 	ceilingWord = 1
 	cursorWord  = 2
@@ -44,7 +46,7 @@ func NewWindow(limit int64, per time.Duration, slots int, origin time.Time) (*Wi
 		return nil, err
 	}
 	if slots == 0 {
-		slots = defaultSlots
+		slots = DefaultSlots
 	}
 	if err := step.CheckRange("Slots", int64(slots), 0, min(maxSlots, int64(per))); err != nil {
 		return nil, err

@@ -1,0 +1,188 @@
+package sluice
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/keyhash"
+	"github.com/sluice/sluice/internal/step"
+	"github.com/sluice/sluice/internal/word"
+	"github.com/sluice/sluice/sharded"
+)
+
+// Keyed applies one rule to each of a crowd of keys: addresses, accounts. Its verbs are those of
+// [Limiter], with the key first. It is safe for concurrent use, and there is nothing to close.
+//
+// It keeps no keys, only a secretly seeded 64-bit hash of each, so a key's length costs no memory. Two
+// keys that share a hash share a limit: the odds that any two among a million do are 3 in 10^8.
+//
+// A key whose state is the same as new is dropped, and the memory comes back by itself. At the cap
+// ([WithMaxKeys]) the keys that owe least are dropped too, but nobody is forgiven: newcomers then start
+// out owing as much as any of those did.
+type Keyed[K comparable] struct {
+	hasher keyhash.Hasher[K]
+	rows   keyedRows
+}
+
+// keyedRows is Keyed once the key is a hash.
+type keyedRows struct {
+	table    *sharded.Table[*plan]
+	waiters  waiters[uint64]
+	plan     atomic.Pointer[plan]
+	changing sync.Mutex
+}
+
+// Stats counts the keys that a [Keyed] or a [Registry] holds and has dropped.
+type Stats = sharded.Stats
+
+// NewKeyed returns a limiter for each key of type K: a string, an integer, a bool, a netip.Addr (whose
+// zone is ignored), a netip.Prefix, or an array or a struct of those. It takes the options [WithClock]
+// and [WithMaxKeys].
+func NewKeyed[K comparable](rule Rule, opts ...Option) (*Keyed[K], error) {
+	s, err := configure("NewKeyed", opts, clockOption, maxKeysOption)
+	if err != nil {
+		return nil, err
+	}
+	k := new(Keyed[K])
+	if k.hasher, err = keyhash.New[K](); err != nil {
+		return nil, fmt.Errorf("sluice: NewKeyed: %w", err)
+	}
+	p, err := compile(rule, s.clock)
+	if err != nil {
+		return nil, err
+	}
+	k.rows.plan.Store(p)
+	k.rows.table, err = sharded.NewTable(p, s.clock, sharded.Config{MaxKeys: s.maxKeys, OnSweep: k.rows.waiters.Prune})
+	return k, err
+}
+
+// Allow is [Limiter.Allow] for key.
+func (k *Keyed[K]) Allow(key K) bool { return k.rows.allow(k.hasher.Hash(key), 1) }
+
+// AllowN is [Limiter.AllowN] for key.
+func (k *Keyed[K]) AllowN(key K, n int64) bool { return k.rows.allow(k.hasher.Hash(key), n) }
+
+// Take is [Limiter.Take] for key.
+func (k *Keyed[K]) Take(key K, n int64) Decision {
+	return decision(k.rows.judge(k.hasher.Hash(key), n, step.Take, nil))
+}
+
+// Peek is [Limiter.Peek] for key. It does not add the key.
+func (k *Keyed[K]) Peek(key K, n int64) Decision {
+	return decision(k.rows.judge(k.hasher.Hash(key), n, step.Peek, nil))
+}
+
+// Wait is [Limiter.Wait] for key.
+func (k *Keyed[K]) Wait(ctx context.Context, key K) error { return k.WaitN(ctx, key, 1) }
+
+// WaitN is [Limiter.WaitN] for key. Waiters on different keys do not hold each other up.
+func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	rows, hash := &k.rows, k.hasher.Hash(key)
+	if rows.waiters.Find(hash) == nil && rows.allow(hash, n) {
+		return nil
+	}
+	first, _, _ := rows.look(hash)
+	return rows.waiters.wait(ctx, hash, n, first, func() (row, error) { return rows.locate(hash), nil })
+}
+
+// Charge is [Limiter.Charge] for key.
+func (k *Keyed[K]) Charge(key K, n int64) time.Duration {
+	_, _, _, wait, _ := k.rows.judge(k.hasher.Hash(key), n, step.Charge, nil)
+	return wait
+}
+
+// Refund is [Limiter.Refund] for key.
+func (k *Keyed[K]) Refund(key K, n int64) {
+	hash := k.hasher.Hash(key)
+	if r, held, _ := k.rows.look(hash); held {
+		refund(r, n)
+		k.rows.waiters.Find(hash).Kick()
+	}
+}
+
+// Reset is [Limiter.Reset] for key.
+func (k *Keyed[K]) Reset(key K) {
+	hash := k.hasher.Hash(key)
+	k.rows.waiters.around(hash, func() { k.rows.table.Reset(hash) })
+}
+
+// Rule returns the rule in force.
+func (k *Keyed[K]) Rule() Rule { return cloneRule(k.rows.plan.Load().rule) }
+
+// SetRule is [Limiter.SetRule] for every key. It takes time in proportion to the keys held, but each
+// key waits only for the thousand or so that share its shard.
+func (k *Keyed[K]) SetRule(rule Rule) error {
+	rows := &k.rows
+	rows.changing.Lock()
+	defer rows.changing.Unlock()
+	current := rows.plan.Load()
+	if sameRule(current.rule, rule) {
+		return nil
+	}
+	p, err := compile(rule, current.clock)
+	if err != nil {
+		return err
+	}
+	rows.waiters.aroundAll(func() { rows.table.Convert(p, p.inherit) })
+	rows.plan.Store(p)
+	return nil
+}
+
+// Len returns the number of keys held.
+func (k *Keyed[K]) Len() int { return k.Stats().Keys }
+
+// Stats counts the keys held, those dropped idle, and those dropped at the cap.
+func (k *Keyed[K]) Stats() Stats {
+	k.rows.table.Tend()
+	return k.rows.table.Stats()
+}
+
+func (k *keyedRows) row(hash uint64, p *plan, state []word.Word) row {
+	return row{plan: p, state: state, home: k, hash: hash, expires: Never}
+}
+
+func (k *keyedRows) locate(hash uint64) row {
+	p, state := k.table.Hold(hash)
+	return k.row(hash, p, state)
+}
+
+// look returns the key's row if it is held, and else that of a newcomer, which must not be charged.
+func (k *keyedRows) look(hash uint64) (r row, held, inDebt bool) {
+	k.table.Tend()
+	p, state, held, inDebt := k.table.Look(hash)
+	return k.row(hash, p, state), held, inDebt
+}
+
+func (k *keyedRows) allow(hash uint64, n int64) bool {
+	if p, state := k.table.Find(hash); state != nil && !p.clock.Manual() {
+		r := row{plan: p, state: state, home: k, hash: hash, expires: Never}
+		return r.allow(n)
+	}
+	_, outcome, _, _, _ := k.judge(hash, n, step.Allow, nil)
+	return outcome == step.Admitted
+}
+
+func (k *keyedRows) judge(hash uint64, n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	k.table.Tend()
+	p, state, held, inDebt := k.table.Look(hash)
+	r := row{plan: p, state: state, home: k, hash: hash, expires: Never}
+	if held {
+		return r.judge(n, mode, taken)
+	}
+	// A key is added only to be charged, so that refusals and looks take no room.
+	charges := mode&step.Write != 0 && n > 0 && !p.stateless
+	if !charges || mode&step.Force == 0 && (inDebt || n > p.capacity) {
+		by, outcome, remaining, wait, resetAfter = r.judge(n, mode&^(step.Write|step.Force), nil)
+		if !charges || outcome == step.Refused {
+			return by, outcome, remaining, wait, resetAfter
+		}
+	}
+	r.plan, r.state = k.table.Hold(hash)
+	return r.judge(n, mode, taken)
+}

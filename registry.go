@@ -1,0 +1,214 @@
+package sluice
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v3"
+
+	"github.com/sluice/sluice/internal/clock"
+	"github.com/sluice/sluice/internal/step"
+	"github.com/sluice/sluice/internal/sweep"
+	"github.com/sluice/sluice/internal/word"
+	"github.com/sluice/sluice/sharded"
+)
+
+// Registry gives each key a rule of its own: plans, tenants. It is a [Store], is safe for concurrent
+// use, and there is nothing to close. It keeps whole keys, so it can list them; for one rule over a
+// crowd, [Keyed] is faster and smaller.
+//
+// A key is dropped once its state is the same as new and its rule has expired. At the cap
+// ([WithMaxKeys]), keys that are [Blocked] or [Unlimited] give way, then idle ones; after that a new key
+// gets [ErrTooManyKeys].
+type Registry struct {
+	cells   *sharded.Map[*cell]
+	sweeper *sweep.Sweeper
+	clock   *clock.Clock
+	ruleFor func(ctx context.Context, key string) (Rule, error)
+	ruleTTL time.Duration
+	lookups *xsync.MapOf[string, *lookup]
+	plans   *xsync.MapOf[string, *plan] // by the rule's text, so that keys on one rule share its plan
+	waiters waiters[string]
+
+	_          [64]byte // known keys read the above; new keys write the below
+	room       registryRoom
+	failing    atomic.Bool // a known key's last lookup failed, and that has been logged
+	makingRoom sync.Mutex
+	lastPlan   atomic.Pointer[plan]
+}
+
+// NewRegistry returns a registry that asks ruleFor for each key's rule, and trusts the answer for a
+// minute. It takes the options [WithClock], [WithMaxKeys] and [WithRuleTTL].
+//
+// ruleFor may be slow and may fail. It runs outside every lock, with the context of the call that
+// needed it, and once for all callers who meet on a key. An error, or a nil or invalid rule, is never
+// kept: a new key gets the error, and a known one goes on under its old rule, with a warning to log/slog.
+func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), opts ...Option) (*Registry, error) {
+	if ruleFor == nil {
+		return nil, errors.New("sluice: NewRegistry: ruleFor is nil")
+	}
+	s, err := configure("NewRegistry", opts, clockOption, maxKeysOption, ruleTTLOption)
+	if err != nil {
+		return nil, err
+	}
+	g := &Registry{
+		cells:   sharded.NewMap[*cell](),
+		clock:   s.clock,
+		ruleFor: ruleFor,
+		ruleTTL: s.ruleTTL,
+		lookups: xsync.NewMapOf[string, *lookup](),
+		plans:   xsync.NewMapOf[string, *plan](),
+	}
+	g.room.maxKeys = int64(s.maxKeys)
+	g.sweeper = sweep.New(s.clock, func() int { return int(g.room.keys.Load()) }, g.sweep)
+	return g, nil
+}
+
+// Take is [Limiter.Take] for key.
+func (g *Registry) Take(ctx context.Context, key string, n int64) (Decision, error) {
+	by, outcome, remaining, wait, resetAfter, err := g.judge(ctx, key, n, step.Take, nil)
+	return decision(by, outcome, remaining, wait, resetAfter), err
+}
+
+// Peek is [Limiter.Peek] for key.
+func (g *Registry) Peek(ctx context.Context, key string, n int64) (Decision, error) {
+	by, outcome, remaining, wait, resetAfter, err := g.judge(ctx, key, n, step.Peek, nil)
+	return decision(by, outcome, remaining, wait, resetAfter), err
+}
+
+// TakeWithUndo makes the registry an [Undoer].
+func (g *Registry) TakeWithUndo(ctx context.Context, key string, n int64) (Decision, Undo, error) {
+	var taken receipt
+	by, outcome, remaining, wait, resetAfter, err := g.judge(ctx, key, n, step.Take, &taken)
+	if outcome != step.Admitted {
+		return decision(by, outcome, remaining, wait, resetAfter), nil, err
+	}
+	kept := taken
+	return decision(by, outcome, remaining, wait, resetAfter), func(context.Context) error {
+		if r := g.held(key); r != nil {
+			undo(*r, n, kept)
+			g.waiters.Find(key).Kick()
+		}
+		return nil
+	}, nil
+}
+
+// Wait is [Limiter.Wait] for key.
+func (g *Registry) Wait(ctx context.Context, key string) error { return g.WaitN(ctx, key, 1) }
+
+// WaitN is [Limiter.WaitN] for key. Waiters on different keys do not hold each other up.
+func (g *Registry) WaitN(ctx context.Context, key string, n int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if g.waiters.Find(key) == nil {
+		if _, outcome, _, _, _, err := g.judge(ctx, key, n, step.Allow, nil); err != nil || outcome == step.Admitted {
+			return err
+		}
+	}
+	first, err := g.resolve(ctx, key)
+	if err != nil {
+		return err
+	}
+	return g.waiters.wait(ctx, strings.Clone(key), n, first, func() (row, error) { return g.resolve(ctx, key) })
+}
+
+// Charge is [Limiter.Charge] for key.
+func (g *Registry) Charge(ctx context.Context, key string, n int64) (time.Duration, error) {
+	_, _, _, wait, _, err := g.judge(ctx, key, n, step.Charge, nil)
+	return wait, err
+}
+
+// Refund is [Limiter.Refund] for key. It never fails.
+func (g *Registry) Refund(_ context.Context, key string, n int64) error {
+	if r := g.held(key); r != nil {
+		refund(*r, n)
+		g.waiters.Find(key).Kick()
+	}
+	return nil
+}
+
+// Reset is [Limiter.Reset] for key. It keeps the key's rule, and never fails.
+func (g *Registry) Reset(_ context.Context, key string) error {
+	if c := g.cells.Load(key); c != nil {
+		g.waiters.around(key, func() { c.update(renewKey) })
+	}
+	return nil
+}
+
+func renewKey(r *row) { r.state = make([]word.Word, r.plan.words) }
+
+// Rule returns the rule in force for key, asking ruleFor if that is due. It charges nothing.
+func (g *Registry) Rule(ctx context.Context, key string) (Rule, error) {
+	g.sweeper.Ride()
+	r, err := g.resolve(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	return cloneRule(r.plan.rule), nil
+}
+
+// Len returns the number of keys held.
+func (g *Registry) Len() int { return g.Stats().Keys }
+
+// Stats counts the keys held, those dropped idle, and those that gave way at the cap.
+func (g *Registry) Stats() Stats {
+	g.sweeper.Ride()
+	return Stats{Keys: int(g.room.keys.Load()), DroppedIdle: g.room.droppedIdle.Load(), DroppedAtCap: g.room.droppedAtCap.Load()}
+}
+
+// All lists the keys held, in no order, each with what Peek(1) says under its last known rule.
+func (g *Registry) All() iter.Seq2[string, Decision] {
+	return func(yield func(string, Decision) bool) {
+		g.sweeper.Ride()
+		for key, c := range g.cells.All {
+			for held := c.load(); held != nil; held = c.load() {
+				r := trusted(held)
+				if d := decision(r.judge(1, step.Peek, nil)); d.Rule != nil {
+					if !yield(key, d) {
+						return
+					}
+					break
+				}
+			}
+		}
+	}
+}
+
+// held returns the key's row, expired or not, or nil.
+func (g *Registry) held(key string) *row {
+	if c := g.cells.Load(key); c != nil {
+		return c.load()
+	}
+	return nil
+}
+
+// trusted returns a copy of a row that serves even if its rule has expired.
+func trusted(r *row) row {
+	copied := *r
+	copied.expires = Never
+	return copied
+}
+
+func (g *Registry) judge(ctx context.Context, key string, n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration, err error) {
+	g.sweeper.Ride()
+	if r := g.held(key); r != nil {
+		if by, outcome, remaining, wait, resetAfter = r.judge(n, mode, taken); outcome != step.Again {
+			return by, outcome, remaining, wait, resetAfter, nil
+		}
+	}
+	for {
+		r, err := g.resolve(ctx, key)
+		if err != nil {
+			return nil, step.Refused, 0, 0, 0, err
+		}
+		if by, outcome, remaining, wait, resetAfter = r.judge(n, mode, taken); outcome != step.Again {
+			return by, outcome, remaining, wait, resetAfter, nil
+		}
+	}
+}

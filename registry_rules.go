@@ -1,0 +1,211 @@
+package sluice
+
+// How a Registry learns a key's rule: one lookup at a time for each key, whose answer a Refresh outranks.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/word"
+)
+
+const (
+	// A lookup that Refresh overtakes is repeated this often. Its last answer serves one call.
+	maxLookups = 3
+
+	// Beyond this many rules, keys are taken to have one each, and sharing plans gains nothing.
+	maxSharedPlans = 1024
+)
+
+// lookup is a call of ruleFor that is under way.
+type lookup struct {
+	done chan struct{}
+
+	// Set before done is closed. With neither set, those who waited ask for themselves.
+	row row
+	err error
+
+	mu       sync.Mutex // held while the answer is put in force
+	outdated bool
+}
+
+// Refresh makes the next call for each of keys ask ruleFor again; with no keys, for every key. What a
+// key has used carries over, as in [Limiter.SetRule]. An answer that was on its way is not trusted.
+func (g *Registry) Refresh(keys ...string) {
+	if len(keys) == 0 {
+		for _, l := range g.lookups.Range {
+			l.outdate()
+		}
+		for key, c := range g.cells.All {
+			g.expire(key, c)
+		}
+	}
+	for _, key := range keys {
+		if l, ok := g.lookups.Load(key); ok {
+			l.outdate()
+		}
+		if c := g.cells.Load(key); c != nil {
+			g.expire(key, c)
+		}
+	}
+}
+
+func (l *lookup) outdate() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outdated = true
+}
+
+func (g *Registry) expire(key string, c *cell) {
+	c.update(func(next *row) { next.expires = 0 })
+	g.waiters.Find(key).Kick()
+}
+
+// resolve returns a row that serves this call, after asking for the key's rule if that is due.
+func (g *Registry) resolve(ctx context.Context, key string) (row, error) {
+	for {
+		known := g.held(key)
+		if known != nil && g.clock.Now() < known.expires {
+			return trusted(known), nil
+		}
+		l, underWay := g.lookups.LoadOrCompute(key, func() *lookup { return &lookup{done: make(chan struct{})} })
+		if !underWay {
+			return g.lead(ctx, key, l)
+		}
+		if known != nil {
+			return trusted(known), nil
+		}
+		select {
+		case <-ctx.Done():
+			return row{}, ctx.Err()
+		case <-l.done:
+		}
+		if l.err != nil || l.row.plan != nil {
+			return l.row, l.err
+		}
+	}
+}
+
+// lead asks ruleFor on behalf of everybody who meets on the key.
+func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error) {
+	// Deferred, so that a ruleFor that panics leaves nobody waiting.
+	defer close(l.done)
+	defer g.lookups.Delete(key)
+
+	// The last lookup may have ended since the caller looked.
+	if known := g.held(key); known != nil && g.clock.Now() < known.expires {
+		return trusted(known), nil
+	}
+	r, err := g.learn(ctx, key, l)
+	switch known := g.held(key); {
+	case err == nil:
+		l.row = r
+		if known != nil && g.failing.Load() {
+			g.failing.Store(false)
+		}
+	case known != nil:
+		if ctx.Err() == nil && !g.failing.Swap(true) {
+			slog.WarnContext(ctx, "sluice: known keys stay on their old rules while ruleFor fails", "error", err)
+		}
+		return trusted(known), nil
+	case ctx.Err() == nil:
+		// Otherwise the error may be this caller's alone.
+		l.err = err
+	}
+	return r, err
+}
+
+func (g *Registry) learn(ctx context.Context, key string, l *lookup) (row, error) {
+	for attempt := 1; ; attempt++ {
+		rule, err := g.ruleFor(ctx, key)
+		if err != nil {
+			return row{}, fmt.Errorf("sluice: ruleFor: %w", err)
+		}
+		p, err := g.planFor(key, rule)
+		if err != nil {
+			return row{}, fmt.Errorf("%w (from ruleFor)", err)
+		}
+		if r, err := g.accept(key, p, l, attempt == maxLookups); !errors.Is(err, errOutdated) {
+			return r, err
+		}
+	}
+}
+
+var errOutdated = errors.New("the answer is outdated")
+
+// accept puts an answer in force, unless a Refresh has overtaken it and there is time to ask again.
+func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (row, error) {
+	expires := g.clock.Now() + g.ruleTTL
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.outdated {
+		if l.outdated = false; !last {
+			return row{}, errOutdated
+		}
+		expires = 0
+	}
+	if c := g.cells.Load(key); c != nil {
+		if r := g.renew(key, c, p, expires); r != nil {
+			return trusted(r), nil
+		}
+		g.cells.CompareAndDelete(key, c)
+	}
+
+	c := new(cell)
+	r := &row{plan: p, state: make([]word.Word, p.words), home: c, expires: expires}
+	c.row.Store(r)
+	switch {
+	case g.reserve(key, p):
+		g.cells.LoadOrStore(strings.Clone(key), c)
+		g.sweeper.Arm()
+	case !p.stateless:
+		// A stateless rule has nothing to remember, so it is served without being held.
+		return row{}, ErrTooManyKeys
+	}
+	return trusted(r), nil
+}
+
+// renew gives a held key its new answer. It returns nil if the key has just been dropped.
+func (g *Registry) renew(key string, c *cell, p *plan, expires time.Duration) *row {
+	old := c.load()
+	switch {
+	case old == nil:
+		return nil
+	case old.plan == p:
+		c.update(func(next *row) { next.expires = expires })
+	default:
+		g.waiters.around(key, func() {
+			if c.setPlan(p, func(next *row) { renewKey(next); next.expires = expires }) {
+				g.room.resize(old.plan, p)
+			}
+		})
+	}
+	return c.load()
+}
+
+// planFor returns the key's own plan if the rule is unchanged, and else one that other keys may share.
+func (g *Registry) planFor(key string, rule Rule) (*plan, error) {
+	if known := g.held(key); known != nil && sameRule(known.plan.rule, rule) {
+		return known.plan, nil
+	}
+	if last := g.lastPlan.Load(); last != nil && sameRule(last.rule, rule) {
+		return last, nil
+	}
+	p, err := compile(rule, g.clock)
+	if err != nil {
+		return nil, err
+	}
+	if g.plans.Size() >= maxSharedPlans {
+		g.plans.Clear()
+	}
+	if shared, _ := g.plans.LoadOrStore(rule.String(), p); sameRule(shared.rule, rule) {
+		p = shared
+	}
+	g.lastPlan.Store(p)
+	return p, nil
+}

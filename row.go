@@ -1,0 +1,164 @@
+package sluice
+
+// The verbs, written once for Limiter, Keyed and Registry.
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/clock"
+	"github.com/sluice/sluice/internal/step"
+	"github.com/sluice/sluice/internal/word"
+)
+
+// row is where one limit's state was last seen. It is never changed once others can reach it.
+type row struct {
+	plan    *plan
+	state   []word.Word
+	home    home
+	hash    uint64
+	expires time.Duration // when a Registry must ask for the rule again; else Never
+}
+
+// home is the store that can find a state again after it has moved.
+type home interface {
+	// locate waits for the move to end. The row has no plan if the key is gone.
+	locate(hash uint64) row
+}
+
+// marginalWait is how early the cycle counter can be read, at the very worst.
+const marginalWait = time.Microsecond
+
+func (r *row) allow(n int64) bool {
+	if p := r.plan; uint64(n-1) < p.quick {
+		head := &r.state[0]
+		seen := head.Load()
+		if now, ok := clock.Scale(clock.Counter()); ok {
+			mark := p.meter.Mark(now)
+			if p.meter.Fits(seen, mark, n) {
+				if p.meter.Charge(head, seen, mark, n) {
+					return true
+				}
+				word.Backoff(1)
+			} else if p.meter.SurelyRefuses(seen, mark, n) {
+				return false
+			}
+		}
+	}
+	_, outcome, _, _, _ := r.judge(n, step.Allow, nil)
+	return outcome == step.Admitted
+}
+
+// receipt is the time for which each member was charged.
+type receipt struct {
+	plan *plan
+	at   [maxMembers]time.Duration
+}
+
+// judge decides a request, and fills in the receipt if there is one. The outcome is Again only when the
+// row has expired or its key is gone. It returns scalars, since a Decision is slow to pass up.
+func (r *row) judge(n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	var moved row
+	for losses := 0; r.plan != nil; {
+		p := r.plan
+		if len(p.members) > 1 {
+			return judgeAll(*r, n, mode, taken)
+		}
+		seen := r.state[0].Load()
+		if seen == word.Moved {
+			moved = r.home.locate(r.hash)
+			r = &moved
+			continue
+		}
+		now, ok := time.Duration(0), false
+		if p.clock.Counted() {
+			now, ok = clock.Scale(clock.Counter())
+		}
+		if !ok {
+			now = p.clock.Now()
+		}
+		if now >= r.expires {
+			break
+		}
+		m := &p.members[0]
+		outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
+		if outcome == step.Refused && p.inDoubt(wait, mode) {
+			now = p.clock.Ordered()
+			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
+		}
+		if outcome != step.Again {
+			if taken != nil {
+				taken.plan, taken.at[0] = p, now+wait
+			}
+			return m.rule, outcome, remaining, wait, resetAfter
+		}
+		losses++
+		word.Backoff(losses)
+	}
+	return nil, step.Again, 0, 0, 0
+}
+
+// inDoubt reports whether a refusal may be due to the counter being read before the state was.
+func (p *plan) inDoubt(wait time.Duration, mode step.Mode) bool {
+	return wait < marginalWait && mode&step.Force == 0 && p.clock.Counted()
+}
+
+// decision builds a Decision from the results of judge.
+func decision(by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) Decision {
+	if outcome == step.Admitted {
+		return Decision{Allowed: true, Remaining: remaining, Delay: wait, ResetAfter: resetAfter, Rule: by}
+	}
+	return Decision{Remaining: remaining, RetryAfter: wait, ResetAfter: resetAfter, Rule: by}
+}
+
+// follow points a private copy of a row at its moved state. It reports false if the rule has changed or
+// the key is gone, so that what the caller has done to other members no longer applies.
+func (r *row) follow() bool {
+	before := r.plan
+	*r = r.home.locate(r.hash)
+	return r.plan == before
+}
+
+// persist repeats an attempt on one member of a private copy of a row until it succeeds, following the
+// state through moves. It reports false when follow does.
+func (r *row) persist(m *member, attempt func(state []word.Word, seen uint64) bool) bool {
+	for losses := 1; ; losses++ {
+		state := m.of(r.state)
+		switch seen := state[0].Load(); {
+		case seen == word.Moved:
+			if !r.follow() {
+				return false
+			}
+		case attempt(state, seen):
+			return true
+		default:
+			word.Backoff(losses)
+		}
+	}
+}
+
+// giveBack undoes a charge on one member of a private copy of a row. It reports false when follow does.
+func (r *row) giveBack(m *member, n int64, at time.Duration) bool {
+	return r.persist(m, func(state []word.Word, seen uint64) bool {
+		return m.algorithm.Undo(state, seen, r.plan.clock.Now(), n, at)
+	})
+}
+
+func refund(r row, n int64) {
+	for i := 0; n > 0 && r.plan != nil && i < len(r.plan.members); i++ {
+		if r.giveBack(&r.plan.members[i], n, step.Newest) {
+			continue
+		}
+		// After a change of rule, start again only if that cannot refund a member twice.
+		if i > 0 {
+			return
+		}
+		i--
+	}
+}
+
+// undo gives back what a receipt's charge still holds. Under another rule that is not known, so it stays.
+func undo(r row, n int64, taken receipt) {
+	for i := 0; n > 0 && r.plan == taken.plan && i < len(r.plan.members); i++ {
+		r.giveBack(&r.plan.members[i], n, taken.at[i])
+	}
+}

@@ -1,0 +1,144 @@
+package sluice
+
+// All or nothing over several words: look at every member, then charge them in turn, and undo the
+// earlier ones if a racing caller has made a later one refuse.
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/step"
+	"github.com/sluice/sluice/internal/word"
+)
+
+// tally folds the answers of several limits into one.
+type tally struct {
+	counted    bool
+	tightest   int
+	refused    bool
+	remaining  int64
+	wait       time.Duration
+	resetAfter time.Duration
+}
+
+// add counts the answer of limit i. The tightest is the one with the longest wait if any refused, else
+// the one with the least remaining, else the first.
+func (t *tally) add(i int, refused bool, remaining int64, wait, resetAfter time.Duration) {
+	switch {
+	case !t.counted:
+		*t = tally{true, i, refused, remaining, wait, resetAfter}
+	case refused && (!t.refused || wait > t.wait):
+		t.tightest, t.refused, t.wait = i, true, wait
+	case !refused && !t.refused:
+		if remaining < t.remaining {
+			t.tightest = i
+		}
+		t.wait = max(t.wait, wait)
+	}
+	t.remaining, t.resetAfter = min(t.remaining, remaining), max(t.resetAfter, resetAfter)
+}
+
+func (t *tally) outcome() step.Outcome {
+	if t.refused {
+		return step.Refused
+	}
+	return step.Admitted
+}
+
+// snapshot is each member's first word, and the time read after them.
+type snapshot struct {
+	seen [maxMembers]uint64
+	now  time.Duration
+}
+
+// load reports false if the state has moved.
+func (s *snapshot) load(r *row) bool {
+	for i := range r.plan.members {
+		if s.seen[i] = r.state[r.plan.members[i].first].Load(); s.seen[i] == word.Moved {
+			return false
+		}
+	}
+	s.now = r.plan.clock.Ordered()
+	return true
+}
+
+func judgeAll(r row, n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	var (
+		snap snapshot
+		own  receipt
+	)
+	if taken == nil {
+		taken = &own
+	}
+	for losses := 1; r.plan != nil; losses++ {
+		if !snap.load(&r) {
+			r.follow()
+			continue
+		}
+		if snap.now >= r.expires {
+			break
+		}
+		members := r.plan.members
+		t, ok := r.look(&snap, n, mode&^(step.Write|step.Force), nil)
+		if !ok {
+			word.Backoff(losses)
+			continue
+		}
+		if mode&step.Force != 0 || mode&step.Write != 0 && !t.refused {
+			if t, ok = r.chargeEach(&snap, n, mode, nil, t, taken); !ok {
+				continue
+			}
+		}
+		return members[t.tightest].rule, t.outcome(), t.remaining, t.wait, t.resetAfter
+	}
+	return nil, step.Again, 0, 0, 0
+}
+
+// look asks the members, but for those to skip, without charging them. It reports false if one changed.
+func (r *row) look(snap *snapshot, n int64, mode step.Mode, skip func(*member) bool) (t tally, ok bool) {
+	for i := range r.plan.members {
+		m := &r.plan.members[i]
+		if skip != nil && skip(m) {
+			continue
+		}
+		outcome, remaining, wait, resetAfter := m.algorithm.Step(m.of(r.state), snap.seen[i], snap.now, n, mode)
+		if outcome == step.Again {
+			return t, false
+		}
+		t.add(i, outcome == step.Refused, remaining, wait, resetAfter)
+	}
+	return t, true
+}
+
+// chargeEach charges the members of a private copy of a row, but for those to skip. If one refuses after
+// all, it undoes the rest and returns what was looked at, with that refusal. It reports false if the rule
+// changed midway: what was charged by then has been carried over as used, which errs on the safe side.
+func (r *row) chargeEach(snap *snapshot, n int64, mode step.Mode, skip func(*member) bool, looked tally, taken *receipt) (t tally, ok bool) {
+	members := r.plan.members
+	taken.plan = r.plan
+	for i := range members {
+		m, now := &members[i], snap.now
+		if skip != nil && skip(m) {
+			continue
+		}
+		outcome, remaining, wait, resetAfter := m.algorithm.Step(m.of(r.state), snap.seen[i], now, n, mode)
+		if outcome == step.Again && !r.persist(m, func(state []word.Word, seen uint64) bool {
+			now = r.plan.clock.Ordered()
+			outcome, remaining, wait, resetAfter = m.algorithm.Step(state, seen, now, n, mode)
+			return outcome != step.Again
+		}) {
+			return t, false
+		}
+		if outcome == step.Refused && mode&step.Force == 0 {
+			for j := 0; j < i && r.plan == taken.plan; j++ {
+				if skip == nil || !skip(&members[j]) {
+					r.giveBack(&members[j], n, taken.at[j])
+				}
+			}
+			looked.add(i, true, remaining, wait, resetAfter)
+			return looked, true
+		}
+		taken.at[i] = now + wait
+		t.add(i, outcome == step.Refused, remaining, wait, resetAfter)
+	}
+	return t, true
+}

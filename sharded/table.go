@@ -1,0 +1,279 @@
+package sharded
+
+// Layout: a directory maps a hash's top bits to a shard. A shard is one pointer-free array of slots, each
+// a hash and then a state, probed linearly. Shards split and merge so that each stays small.
+//
+// Invariant: a key has one live state. A slot is filled once, state first and hash last, under its
+// shard's mutex, and is never used for another key, so ABA cannot happen. To grow, shrink or evict, the
+// holder of the mutex marks every state as moved, copies those it keeps to new shards, retires the old
+// one, and only then publishes the new (rebuild.go).
+//
+// A lookup takes no lock. A step takes effect at its own compare-and-swap: before the mark, and it is
+// copied; after, and it fails, and its caller waits for the mutex and looks again.
+
+import (
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/sweep"
+	"github.com/sluice/sluice/internal/word"
+)
+
+// DefaultMaxBytes is what a store may take when no cap on its keys is given.
+const DefaultMaxBytes = 256 << 20
+
+// The two hashes that no key has.
+const (
+	emptySlot = 0
+	resetSlot = 1
+)
+
+// Table holds a state for each 64-bit hash. Idle keys leave by themselves, and there is nothing to close.
+type Table[A Algorithm] struct {
+	directory atomic.Pointer[directory[A]]
+	clock     *Clock
+	sweeper   *sweep.Sweeper
+	config    Config
+
+	_            [64]byte // lookups read the above; new keys write the below
+	keys         atomic.Int64
+	maxKeys      atomic.Int64
+	droppedIdle  atomic.Uint64
+	droppedAtCap atomic.Uint64
+	publishing   sync.Mutex
+	upkeep       sync.Mutex // held to sweep or convert; only its holder locks two shards at once
+}
+
+// Config is a table's settings. The zero value has the defaults.
+type Config struct {
+	// MaxKeys caps the keys held. 0 means as many as fit in [DefaultMaxBytes].
+	MaxKeys int
+
+	// OnSweep, if set, is called after each look for idle keys.
+	OnSweep func()
+}
+
+type directory[A Algorithm] struct {
+	shift  uint8 // 64 less the bits that index shards
+	shards []atomic.Pointer[shard[A]]
+}
+
+type shard[A Algorithm] struct {
+	slots     []Word
+	size      uint64 // in slots, one at least of which is empty
+	stride    uint64
+	algorithm A
+	newcomer  []Word // the state that a new key starts from; never written
+	inDebt    bool   // newcomer covers keys that were dropped at the cap
+	depth     uint8  // the shard has the hashes that share this many top bits with first
+	first     uint64
+	retired   atomic.Bool
+
+	mu      sync.Mutex
+	keys    int
+	vacancy int    // slots that may yet be filled
+	blank   []Word // a new state, shared by all shards
+}
+
+// NewTable returns an empty table for states of algorithm, which its callers step at the times of clock.
+func NewTable[A Algorithm](algorithm A, clock *Clock, config Config) (*Table[A], error) {
+	if config.MaxKeys < 0 {
+		return nil, fmt.Errorf("sharded: MaxKeys is %d, and must be at least 0", config.MaxKeys)
+	}
+	t := &Table[A]{clock: clock, config: config}
+	t.sweeper = sweep.New(clock, t.Len, t.sweep)
+	t.maxKeys.Store(t.capFor(algorithm))
+	dir := &directory[A]{shift: 64, shards: make([]atomic.Pointer[shard[A]], 1)}
+	blank := make([]Word, algorithm.Words())
+	dir.shards[0].Store(&shard[A]{slots: make([]Word, 1), size: 1, stride: uint64(len(blank)) + 1, algorithm: algorithm, newcomer: blank, blank: blank})
+	t.directory.Store(dir)
+	return t, nil
+}
+
+func (t *Table[A]) capFor(algorithm A) int64 {
+	if t.config.MaxKeys > 0 {
+		return int64(t.config.MaxKeys)
+	}
+	// A large table has at most two slots to a key.
+	return max(DefaultMaxBytes/(2*slotBytes(algorithm)), 1)
+}
+
+func slotBytes(algorithm Algorithm) int64 { return 8 * int64(algorithm.Words()+1) }
+
+// Find returns the state of a key that is held, or else nil. It takes no lock. If a step finds that the
+// state has moved, [Table.Hold] returns the new one.
+func (t *Table[A]) Find(hash uint64) (algorithm A, state []Word) {
+	hash = usable(hash)
+	s := t.shardOf(hash)
+	if at, found := s.probe(hash); found {
+		return s.algorithm, s.slots[at+1 : at+s.stride]
+	}
+	return s.algorithm, nil
+}
+
+// Look is Find, but for a key that is not held it returns the state that the key would start from,
+// which must not be charged. That state is new unless inDebt.
+func (t *Table[A]) Look(hash uint64) (algorithm A, state []Word, held, inDebt bool) {
+	hash = usable(hash)
+	for {
+		s := t.shardOf(hash)
+		if at, found := s.probe(hash); found {
+			return s.algorithm, s.slots[at+1 : at+s.stride], true, false
+		}
+		if !s.retired.Load() {
+			return s.algorithm, s.newcomer, false, s.inDebt
+		}
+		t.lock(hash).mu.Unlock()
+	}
+}
+
+// Hold returns a key's state, adding the key if need be. It waits while the key's shard is rebuilt.
+func (t *Table[A]) Hold(hash uint64) (algorithm A, state []Word) {
+	hash = usable(hash)
+	for {
+		s := t.lock(hash)
+		at, found := s.probe(hash)
+		if found || t.add(s, at, hash, s.newcomer) {
+			s.mu.Unlock()
+			return s.algorithm, s.slots[at+1 : at+s.stride]
+		}
+		t.makeRoom(s)
+	}
+}
+
+// Reset makes a key's state new.
+func (t *Table[A]) Reset(hash uint64) {
+	_, state, held, inDebt := t.Look(hash)
+	if !held && !inDebt {
+		return
+	}
+	for held && len(state) == 1 {
+		seen := state[0].Load()
+		if seen == word.Moved {
+			break
+		}
+		if state[0].CompareAndSwap(seen, 0) {
+			return
+		}
+	}
+	t.replace(usable(hash))
+}
+
+// replace gives a key a new slot, since several words cannot be cleared at once. A step still under
+// way in the old slot began before the reset, and counts as made before it.
+func (t *Table[A]) replace(hash uint64) {
+	for {
+		s := t.lock(hash)
+		at, found := s.probe(hash)
+		switch {
+		case found && s.vacancy > 0:
+			s.fill(s.nextEmpty(at), hash, nil)
+			s.slots[at].Store(resetSlot)
+		case found:
+			t.grow(s)
+			continue
+		case !t.add(s, at, hash, nil):
+			t.makeRoom(s)
+			continue
+		}
+		s.mu.Unlock()
+		return
+	}
+}
+
+// add puts a new key in the empty slot at, if the shard and the cap have room.
+func (t *Table[A]) add(s *shard[A], at, hash uint64, state []Word) bool {
+	for s.vacancy > 0 {
+		keys := t.keys.Load()
+		if keys >= t.maxKeys.Load() {
+			break
+		}
+		if t.keys.CompareAndSwap(keys, keys+1) {
+			if !s.inDebt {
+				state = nil
+			}
+			s.fill(at, hash, state)
+			s.keys++
+			t.sweeper.Arm()
+			return true
+		}
+	}
+	return false
+}
+
+// Tend lets a sweep ride on the caller, if one is due and the clock is the user's own. With such a
+// clock, call it before each use of the table.
+func (t *Table[A]) Tend() { t.sweeper.Ride() }
+
+// Len returns the number of keys held.
+func (t *Table[A]) Len() int { return int(t.keys.Load()) }
+
+// Stats counts the keys held and dropped.
+func (t *Table[A]) Stats() Stats {
+	return Stats{Keys: t.Len(), DroppedIdle: t.droppedIdle.Load(), DroppedAtCap: t.droppedAtCap.Load()}
+}
+
+func usable(hash uint64) uint64 {
+	if hash <= resetSlot {
+		return hash + 2
+	}
+	return hash
+}
+
+func (t *Table[A]) shardOf(hash uint64) *shard[A] {
+	word.Yield()
+	dir := t.directory.Load()
+	return dir.shards[hash>>dir.shift].Load()
+}
+
+// lock returns the shard that has hash, locked.
+func (t *Table[A]) lock(hash uint64) *shard[A] {
+	for {
+		s := t.shardOf(hash)
+		s.mu.Lock()
+		if !s.retired.Load() {
+			return s
+		}
+		s.mu.Unlock()
+	}
+}
+
+// probe returns the index of the key's slot, or of the empty one where it would go.
+func (s *shard[A]) probe(hash uint64) (at uint64, found bool) {
+	at = (hash & math.MaxUint32 * s.size >> 32) * s.stride
+	for {
+		if held := s.slots[at].Load(); held == hash || held == emptySlot {
+			return at, held == hash
+		}
+		if at += s.stride; at >= uint64(len(s.slots)) {
+			at = 0
+		}
+	}
+}
+
+func (s *shard[A]) nextEmpty(at uint64) uint64 {
+	for s.slots[at].Load() != emptySlot {
+		at = (at + s.stride) % uint64(len(s.slots))
+	}
+	return at
+}
+
+func (s *shard[A]) fill(at, hash uint64, state []Word) {
+	word.Copy(s.slots[at+1:], state)
+	s.slots[at].Store(hash)
+	s.vacancy--
+}
+
+// states visits each key's hash and state. The caller holds the shard's mutex.
+func (s *shard[A]) states(yield func(hash uint64, state []Word) bool) {
+	for at := uint64(0); at < uint64(len(s.slots)); at += s.stride {
+		if hash := s.slots[at].Load(); hash > resetSlot && !yield(hash, s.slots[at+1:at+s.stride]) {
+			return
+		}
+	}
+}
+
+// width is how many hashes the shard has; 0 stands for all of them.
+func (s *shard[A]) width() uint64 { return 1 << (64 - s.depth) }
