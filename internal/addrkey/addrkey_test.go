@@ -47,6 +47,15 @@ func TestDefaultKeys(t *testing.T) {
 	}
 }
 
+func TestIsKey(t *testing.T) {
+	for _, key := range defaultKeys {
+		assert.True(t, addrkey.IsKey(key), key)
+	}
+	for _, text := range []string{"", "alice", "deadbeef", "12:34", "1.2.3", "/", "192.0.2.1x"} {
+		assert.False(t, addrkey.IsKey(text), text)
+	}
+}
+
 func TestPrefixLengthsAreSettable(t *testing.T) {
 	wide := addrkey.Grouping{IPv4Bits: 24, IPv6Bits: 48}
 	assert.Equal(t, "192.0.2.0/24", wide.Key(addrkey.Parse("192.0.2.9:1")))
@@ -139,6 +148,7 @@ func FuzzAddressKey(f *testing.F) {
 		address := addrkey.Parse(text)
 		key := grouping.Key(address)
 		require.Equal(t, grouping.Key(addrkey.From(address.IP())), key, "the key depends on the spelling")
+		require.True(t, addrkey.IsKey(key))
 
 		if len(text) > 100 {
 			return

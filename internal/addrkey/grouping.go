@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // Unknown is the key of the zero Address.
@@ -66,6 +67,26 @@ func (g Grouping) Key(a Address) string {
 	}
 	var text [len("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128")]byte
 	return string(group.AppendTo(text[:0]))
+}
+
+// IsKey reports whether text reads as something that [Grouping.Key] could return.
+func IsKey(text string) bool {
+	// Most other text is told apart here, without the error that a failed parse allocates.
+	separated := false
+	for i := range len(text) {
+		switch c := text[i]; {
+		case c == '.' || c == ':' || c == '/':
+			separated = true
+		case (c < '0' || c > '9') && (c < 'a' || c > 'f'):
+			return text == Unknown
+		}
+	}
+	if !separated {
+		return false
+	}
+	address, _, _ := strings.Cut(text, "/")
+	_, err := netip.ParseAddr(address)
+	return err == nil
 }
 
 func (g Grouping) group(ip netip.Addr) netip.Prefix {

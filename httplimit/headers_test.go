@@ -1,0 +1,177 @@
+package httplimit_test
+
+import (
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/internal/admit/admittest"
+)
+
+// told gives Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit and -Remaining, with "-" for none.
+func told(h http.Header) string {
+	var fields []string
+	for _, name := range []string{"Retry-After", "RateLimit", "RateLimit-Policy", "X-RateLimit-Limit", "X-RateLimit-Remaining"} {
+		if values := h.Values(name); len(values) > 0 {
+			fields = append(fields, strings.Join(values, ","))
+		} else {
+			fields = append(fields, "-")
+		}
+	}
+	return strings.Join(fields, " ")
+}
+
+func TestHeadersOfEachRule(t *testing.T) {
+	for rule, want := range map[string]string{
+		"token-bucket 30/m":                    `- "30/60s";r=29;t=2 "30/60s";q=30;w=60 30 29`,
+		"token-bucket 1/s burst=5":             `- "1/1s";r=4;t=1 "1/1s";q=1;w=1 5 4`,
+		"token-bucket 10/100ms":                `- "100/1s";r=9;t=1 "100/1s";q=100;w=1 10 9`,
+		"token-bucket 10/1300ms":               `- "15/2s";r=9;t=1 "15/2s";q=15;w=2 10 9`,
+		"leaky-bucket 1/s capacity=3":          `- "1/1s";r=2;t=1 "1/1s";q=1;w=1 3 2`,
+		"fixed-window 5/m":                     `- "5/60s";r=4;t=60 "5/60s";q=5;w=60 5 4`,
+		"sliding-window 5/m":                   `- "5/60s";r=4;t=66 "5/60s";q=5;w=60 5 4`,
+		"sliding-log 5/m":                      `- "5/60s";r=4;t=60 "5/60s";q=5;w=60 5 4`,
+		"weighted-window 5/m":                  `- "5/60s";r=4;t=120 "5/60s";q=5;w=60 5 4`,
+		"token-bucket 10/s; fixed-window 3/1h": `- "3/3600s";r=2;t=3600 "3/3600s";q=3;w=3600 3 2`,
+		"unlimited":                            `- - - - -`,
+		"blocked":                              `- "0/1s";r=0 "0/1s";q=0;w=1 0 0`,
+	} {
+		assert.Equal(t, want, told(limited(t, admittest.Frozen(t, rule)).get("/").header), rule)
+	}
+}
+
+func TestARefusalTellsTheRealWaitRoundedUp(t *testing.T) {
+	for rule, want := range map[string]string{
+		"token-bucket 1/900ms burst=3":  `1 "1/1s";r=0;t=1 "1/1s";q=1;w=1 3 0`,
+		"token-bucket 1/1900ms burst=3": `2 "1/2s";r=0;t=2 "1/2s";q=1;w=2 3 0`,
+		"token-bucket 1/2s burst=3":     `2 "1/2s";r=0;t=2 "1/2s";q=1;w=2 3 0`,
+	} {
+		s := limited(t, admittest.Frozen(t, rule))
+		require.Equal(t, 3, s.passes(3, "/"))
+		got := s.get("/")
+		assert.Equal(t, http.StatusTooManyRequests, got.status)
+		assert.Equal(t, want, told(got.header), rule)
+		assert.Equal(t, "Too Many Requests\n", got.body)
+		assert.Equal(t, "text/plain; charset=utf-8", got.header.Get("Content-Type"))
+	}
+}
+
+func TestARequestThatCanNeverFitHasNoRetryAfter(t *testing.T) {
+	for _, cost := range []int64{4, math.MaxInt64, -1} {
+		got := limited(t, admittest.Frozen(t, "token-bucket 3/s"), httplimit.WithCost(func(*http.Request) int64 { return cost })).get("/")
+		assert.Equal(t, http.StatusTooManyRequests, got.status)
+		assert.Equal(t, `- "3/1s";r=3 "3/1s";q=3;w=1 3 3`, told(got.header))
+		assert.Empty(t, got.header.Values("X-RateLimit-Reset"))
+	}
+}
+
+func TestResetIsUnixSecondsRoundedUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now().Unix()
+		handler := httplimit.Middleware(admittest.Store(t, "token-bucket 1/10s burst=2"))(ok)
+		resetAfterStart := func() int64 {
+			w := httptest.NewRecorder()
+			handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
+			reset, err := strconv.ParseInt(w.Header().Get("X-RateLimit-Reset"), 10, 64)
+			require.NoError(t, err)
+			return reset - start
+		}
+		assert.EqualValues(t, 10, resetAfterStart())
+		assert.EqualValues(t, 20, resetAfterStart())
+		assert.EqualValues(t, 10, resetAfterStart(), "on a refusal, when to come back")
+		time.Sleep(100*time.Second + time.Millisecond)
+		assert.EqualValues(t, 111, resetAfterStart())
+	})
+}
+
+// A fixed window's end must read the same from every request in it.
+func TestResetOfAFixedWindowIsItsEnd(t *testing.T) {
+	handler := httplimit.Middleware(admittest.Store(t, "fixed-window 500/day"))(ok)
+	for range 1000 {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
+		reset, err := strconv.ParseInt(w.Header().Get("X-RateLimit-Reset"), 10, 64)
+		require.NoError(t, err)
+		require.Zero(t, reset%86400)
+	}
+}
+
+func TestAnOddDecisionFromAnotherStoreGivesValidHeaders(t *testing.T) {
+	const most = "999999999999999"
+	for want, decision := range map[string]sluice.Decision{
+		`- "` + most + `/1s";r=` + most + `;t=0 "` + most + `/1s";q=` + most + `;w=1 9223372036854775807 ` + most: {
+			Allowed: true, Remaining: math.MaxInt64, Rule: sluice.FixedWindow{Limit: math.MaxInt64, Per: 1},
+		},
+		`1 "1/1s";r=0;t=1 "1/1s";q=1;w=1 1 0`: {Remaining: -5, Rule: sluice.FixedWindow{Limit: 1, Per: time.Second}},
+		`- - - - -`:                           {Allowed: true, Rule: sluice.FixedWindow{}},
+		`3 - - - -`:                           {RetryAfter: 3 * time.Second},
+	} {
+		assert.Equal(t, want, told(limited(t, &admittest.Script{Decision: decision}).get("/").header))
+	}
+}
+
+func TestHeadersCanBeTurnedOff(t *testing.T) {
+	for headers, want := range map[httplimit.Headers][2]string{
+		httplimit.NoHeaders:       {`- - - - -`, `1 - - - -`},
+		httplimit.LegacyHeaders:   {`- - - 1 0`, `1 - - 1 0`},
+		httplimit.StandardHeaders: {`- "1/1s";r=0;t=1 "1/1s";q=1;w=1 - -`, `1 "1/1s";r=0;t=1 "1/1s";q=1;w=1 - -`},
+	} {
+		s := limited(t, admittest.Frozen(t, "token-bucket 1/s"), httplimit.WithHeaders(headers))
+		assert.Equal(t, want, [2]string{told(s.get("/").header), told(s.get("/").header)})
+	}
+}
+
+func TestStackedMiddlewaresReportTheTightest(t *testing.T) {
+	const tight, loose = "token-bucket 2/m", "token-bucket 100/s"
+	stack := func(outer, inner string, outerHeaders, innerHeaders httplimit.Headers) *site {
+		return serve(t, httplimit.Middleware(admittest.Frozen(t, outer), httplimit.WithHeaders(outerHeaders))(
+			httplimit.Middleware(admittest.Frozen(t, inner), httplimit.WithHeaders(innerHeaders))(ok)))
+	}
+	for _, rules := range [][2]string{{tight, loose}, {loose, tight}} {
+		s := stack(rules[0], rules[1], httplimit.AllHeaders, httplimit.AllHeaders)
+		assert.Equal(t, `- "2/60s";r=1;t=30 "2/60s";q=2;w=60 2 1`, told(s.get("/").header))
+		s.get("/")
+		assert.Equal(t, `30 "2/60s";r=0;t=30 "2/60s";q=2;w=60 2 0`, told(s.get("/").header))
+
+		s = stack(rules[0], rules[1], httplimit.StandardHeaders, httplimit.StandardHeaders)
+		assert.Equal(t, `- "2/60s";r=1;t=30 "2/60s";q=2;w=60 - -`, told(s.get("/").header))
+	}
+
+	s := stack(loose, tight, httplimit.AllHeaders, httplimit.NoHeaders)
+	s.passes(2, "/")
+	assert.Equal(t, `30 - - - -`, told(s.get("/").header), "a refusal must not say that there is plenty left")
+
+	s = stack(loose, tight, httplimit.AllHeaders, httplimit.LegacyHeaders)
+	assert.Equal(t, `- - - 2 1`, told(s.get("/").header), "the families must not disagree")
+}
+
+func TestAHandlerCanEditTheHeadersOfItsOwnResponseOnly(t *testing.T) {
+	s := serve(t, httplimit.Middleware(admittest.Frozen(t, "fixed-window 5/m"))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Add("RateLimit", `"own";r=9`)
+		w.Header().Values("X-RateLimit-Limit")[0] += "0"
+	})))
+	s.get("/")
+	assert.Equal(t, `- "5/60s";r=3;t=60,"own";r=9 "5/60s";q=5;w=60 50 3`, told(s.get("/").header))
+}
+
+func TestEachOfManyRulesGetsItsOwnPolicy(t *testing.T) {
+	store := &admittest.Script{}
+	handler := httplimit.Middleware(store)(ok)
+	for i := range 2000 {
+		limit := i%1000 + 1
+		store.Decision = sluice.Decision{Allowed: true, Rule: sluice.FixedWindow{Limit: int64(limit), Per: time.Minute}}
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
+		require.Equal(t, strconv.Itoa(limit), w.Header().Get("X-RateLimit-Limit"))
+	}
+}

@@ -1,0 +1,86 @@
+package httplimit
+
+import (
+	"net/http"
+
+	"github.com/sluice/sluice/internal/admit"
+)
+
+// Key says which requests share a quota. A request that lacks its key is keyed by its address.
+// No value that a client sends can make the key of an address.
+type Key struct{ of admit.Key[request] }
+
+// ByAddress keys by the client's address: "192.0.2.1", or for IPv6 "2001:db8::/64". It is the default.
+func ByAddress() Key { return Key{admit.ByAddress[request]} }
+
+// Global gives all requests one quota.
+func Global() Key { return Key{admit.Global[request]} }
+
+// ByHeader keys by a header's first value. A client can invent values, each with a fresh quota, so
+// check them first, or limit addresses too with [WithLimit].
+func ByHeader(name string) Key {
+	switch name = http.CanonicalHeaderKey(name); name {
+	case "":
+		return Key{}
+	case "Host": // net/http moves this one out of the header
+		return ByFunc(func(r *http.Request) string { return r.Host })
+	}
+	return Key{admit.ByValue(func(r request) string { return first(r.Header[name]) })}
+}
+
+// ByRoute keys by the pattern that matches the request, such as "GET /verify/{id}". It works inside
+// a router that sets [http.Request.Pattern], and directly around an [http.ServeMux]. With other
+// middleware in between, use [ByRouteOf].
+func ByRoute() Key {
+	return Key{admit.ByValue(func(r request) string {
+		if r.mux != nil {
+			return patternIn(r.mux, r.Request)
+		}
+		return r.Pattern
+	})}
+}
+
+// ByRouteOf keys by the pattern of mux that matches the request, wherever the middleware stands.
+func ByRouteOf(mux *http.ServeMux) Key {
+	if mux == nil {
+		return Key{}
+	}
+	return ByFunc(func(r *http.Request) string { return patternIn(mux, r) })
+}
+
+func patternIn(mux *http.ServeMux, r *http.Request) string {
+	if r.Method == http.MethodConnect {
+		return "" // for a CONNECT that it redirects, ServeMux gives the client's own path as the pattern
+	}
+	_, pattern := mux.Handler(r)
+	return pattern
+}
+
+// ByFunc keys by what value returns. An empty string means that the request has no key.
+func ByFunc(value func(*http.Request) string) Key {
+	if value == nil {
+		return Key{}
+	}
+	return Key{admit.ByValue(adapt(value))}
+}
+
+// Join gives each combination of parts its own quota. A part that is lacking is the address.
+func Join(parts ...Key) Key {
+	keys := make([]admit.Key[request], len(parts))
+	for i, part := range parts {
+		keys[i] = part.of
+	}
+	return Key{admit.Join(keys)}
+}
+
+// KeyValue returns the value from which [ByHeader], [ByRoute] or [ByFunc] made a store's key, for a
+// Registry's ruleFor. It reports false for an address, a [Join], and a value over 1,024 bytes, of
+// which the store sees only a digest.
+func KeyValue(key string) (value string, ok bool) { return admit.Value(key) }
+
+func first(values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return values[0]
+}

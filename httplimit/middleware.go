@@ -1,0 +1,118 @@
+// Package httplimit limits the requests that an HTTP server takes, and paces those that a client sends.
+//
+// With no options, [Middleware] gives each client address its own quota and believes no header, so
+// it is safe on the open internet. Behind a proxy, add [WithTrustedProxies].
+package httplimit
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/addrkey"
+	"github.com/sluice/sluice/internal/admit"
+)
+
+// Middleware limits requests by store. A refusal is answered 429 with Retry-After, and a store's
+// error 503. A LeakyBucket's Delay is slept before the handler runs.
+//
+// If store or an option is invalid, Middleware logs why and answers every request 503.
+// Use [New] to have that error at start-up.
+func Middleware(store sluice.Store, opts ...Option) func(http.Handler) http.Handler {
+	limiter, err := New(store, opts...)
+	if err != nil {
+		slog.Error("sluice: every request will be answered 503", "error", err)
+		return func(http.Handler) http.Handler { return http.HandlerFunc(unavailable) }
+	}
+	return limiter.Wrap
+}
+
+// Limiter is what stands behind [Middleware]. It is safe for concurrent use.
+type Limiter struct {
+	guard   *admit.Guard[request]
+	headers *headerWriter
+	refuse  func(http.ResponseWriter, *http.Request, sluice.Decision)
+}
+
+// request is what keys and hooks are given.
+type request struct {
+	*http.Request
+
+	// mux is the wrapped handler, if that is a ServeMux: it has yet to set Pattern.
+	mux *http.ServeMux
+}
+
+// New returns a Limiter, or what is wrong with store or an option.
+func New(store sluice.Store, opts ...Option) (*Limiter, error) {
+	c := config{Config: admit.NewConfig[request](store), forwardedHeader: "X-Forwarded-For", headers: AllHeaders}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&c)
+		}
+	}
+	forwarded := c.forwardedHeader
+	c.Forwarded = func(r request) []string { return r.Header[forwarded] }
+	guard, err := admit.New(c.Config)
+	if err != nil {
+		return nil, fmt.Errorf("httplimit: %w", err)
+	}
+	return &Limiter{guard: guard, headers: newHeaderWriter(c.headers), refuse: c.refuse}, nil
+}
+
+// Wrap returns a handler that passes admitted requests to next, with the same ResponseWriter.
+func (l *Limiter) Wrap(next http.Handler) http.Handler {
+	mux, _ := next.(*http.ServeMux)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if l.admit(w, request{Request: r, mux: mux}) {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// Admit reports whether to serve r. If not, it has answered r. It is for use inside a handler, and
+// for routers whose middleware is no [http.Handler].
+func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request) bool {
+	return l.admit(w, request{Request: r})
+}
+
+func (l *Limiter) admit(w http.ResponseWriter, r request) bool {
+	client, limited := l.guard.Client(r, addrkey.Parse(r.RemoteAddr))
+	if !limited {
+		return true
+	}
+	var decision sluice.Decision
+	switch l.guard.Admit(r.Context(), r, client, &decision) {
+	case admit.Allowed:
+		l.headers.allowed(w.Header(), &decision)
+		return true
+	case admit.Waived:
+		return true
+	case admit.Refused:
+		l.answerRefusal(w, r.Request, &decision)
+	case admit.Failed, admit.Abandoned:
+		// A context can end with the client still listening, and no answer would read as 200.
+		unavailable(w, r.Request)
+	}
+	return false
+}
+
+var refusalBody = []byte(http.StatusText(http.StatusTooManyRequests) + "\n")
+
+func (l *Limiter) answerRefusal(w http.ResponseWriter, r *http.Request, decision *sluice.Decision) {
+	header := w.Header()
+	l.headers.refused(header, decision)
+	if l.refuse != nil {
+		l.refuse(w, r, *decision)
+		return
+	}
+	// Under a flood this is the hot path, and http.Error would cost as much as all the rest.
+	header["Content-Type"] = []string{"text/plain; charset=utf-8"}
+	delete(header, "Content-Length")
+	w.WriteHeader(http.StatusTooManyRequests)
+	_, _ = w.Write(refusalBody) // a client that has gone needs no answer
+}
+
+func unavailable(w http.ResponseWriter, _ *http.Request) {
+	http.Error(w, http.StatusText(http.StatusServiceUnavailable), http.StatusServiceUnavailable)
+}

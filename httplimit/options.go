@@ -1,0 +1,139 @@
+package httplimit
+
+import (
+	"log/slog"
+	"net/http"
+	"net/netip"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/admit"
+)
+
+// Option configures [Middleware] and [New].
+type Option func(*config)
+
+type config struct {
+	admit.Config[request]
+
+	forwardedHeader string
+	headers         Headers
+	refuse          func(http.ResponseWriter, *http.Request, sluice.Decision)
+}
+
+// WithKey says which requests share a quota of the first store. The default is [ByAddress].
+func WithKey(key Key) Option {
+	return func(c *config) { c.Limits[0].Key = key.of }
+}
+
+// WithLimit adds a limit. A request is charged to all of its limits or to none, as by
+// [sluice.TakeAll]. Give each limit a store of its own.
+func WithLimit(store sluice.Store, key Key) Option { return WithLimitAndCost(store, key, nil) }
+
+// WithLimitAndCost is [WithLimit] for a limit that counts something else than the others, such as bytes.
+func WithLimitAndCost(store sluice.Store, key Key, cost func(*http.Request) int64) Option {
+	return func(c *config) {
+		c.Limits = append(c.Limits, admit.Limit[request]{Store: store, Key: key.of, Cost: adapt(cost)})
+	}
+}
+
+// WithCost sets the units that a request takes, in place of 1. A cost of 0 always passes, and a
+// negative one never does.
+func WithCost(cost func(*http.Request) int64) Option {
+	return func(c *config) { c.Cost = adapt(cost) }
+}
+
+// WithExempt lets the requests that exempt picks through, uncharged. It may be given many times.
+func WithExempt(exempt func(*http.Request) bool) Option {
+	return func(c *config) { c.Exempt = append(c.Exempt, adapt(exempt)) }
+}
+
+// WithExemptNetworks lets clients in these networks through, uncharged. Do not list a proxy: a
+// request whose client is not known counts as the proxy's own.
+func WithExemptNetworks(prefixes ...netip.Prefix) Option {
+	return func(c *config) { c.ExemptNetworks = append(c.ExemptNetworks, prefixes...) }
+}
+
+// WithTrustedProxies believes X-Forwarded-For from peers in these networks. The client is then the
+// rightmost address in it that is not itself trusted, or the peer if the last 16 entries give none.
+func WithTrustedProxies(prefixes ...netip.Prefix) Option {
+	return func(c *config) { c.TrustedProxies = append(c.TrustedProxies, prefixes...) }
+}
+
+// WithTrustedUnixSocket makes a trusted proxy of any peer that has no IP address.
+func WithTrustedUnixSocket() Option {
+	return func(c *config) { c.TrustUnixSocket = true }
+}
+
+// WithForwardedHeader reads another list of addresses, such as X-Real-IP, in place of
+// X-Forwarded-For. The trusted proxies must overwrite that header or append to it.
+func WithForwardedHeader(name string) Option {
+	return func(c *config) { c.forwardedHeader = http.CanonicalHeaderKey(name) }
+}
+
+// WithIPv4Prefix sets how many leading bits of an IPv4 address name a client. The default is 32.
+func WithIPv4Prefix(bits int) Option {
+	return func(c *config) { c.Grouping.IPv4Bits = bits }
+}
+
+// WithIPv6Prefix sets how many leading bits of an IPv6 address name a client. The default is 64.
+func WithIPv6Prefix(bits int) Option {
+	return func(c *config) { c.Grouping.IPv6Bits = bits }
+}
+
+// WithNAT64Prefixes names your network's own RFC 6052 prefixes, so that the IPv4 clients behind a
+// translator are kept apart. The well-known prefix needs no option.
+func WithNAT64Prefixes(prefixes ...netip.Prefix) Option {
+	return func(c *config) { c.Grouping.NAT64 = append(c.Grouping.NAT64, prefixes...) }
+}
+
+// WithHeaders chooses the headers that tell clients of their quota. The default is [AllHeaders].
+// Retry-After goes out regardless.
+func WithHeaders(headers Headers) Option {
+	return func(c *config) { c.headers = headers }
+}
+
+// WithRefusalHandler answers refused requests. The headers are already set; refuse writes the
+// status and the body.
+func WithRefusalHandler(refuse func(http.ResponseWriter, *http.Request, sluice.Decision)) Option {
+	return func(c *config) { c.refuse = refuse }
+}
+
+// WithShadowMode tries limits out unseen: requests are charged and decided, but none is refused or
+// delayed, and no header is set. Refusals go to [WithDecisionHook], or without one to the log.
+func WithShadowMode() Option {
+	return func(c *config) { c.Shadow = true }
+}
+
+// WithFailOpen serves a request when a store gives an error, in place of answering 503.
+func WithFailOpen() Option {
+	return func(c *config) { c.FailOpen = true }
+}
+
+// WithDecisionHook calls hook with each decision, before acting on it.
+func WithDecisionHook(hook func(*http.Request, sluice.Decision)) Option {
+	return func(c *config) { c.OnDecision = adaptHook(hook) }
+}
+
+// WithErrorHook calls hook with each error of a store. Without it they are logged, once a second at most.
+func WithErrorHook(hook func(*http.Request, error)) Option {
+	return func(c *config) { c.OnError = adaptHook(hook) }
+}
+
+// WithLogger logs to logger in place of [slog.Default].
+func WithLogger(logger *slog.Logger) Option {
+	return func(c *config) { c.Logger = logger }
+}
+
+func adapt[T any](f func(*http.Request) T) func(request) T {
+	if f == nil {
+		return nil
+	}
+	return func(r request) T { return f(r.Request) }
+}
+
+func adaptHook[T any](hook func(*http.Request, T)) func(request, T) {
+	if hook == nil {
+		return nil
+	}
+	return func(r request, event T) { hook(r.Request, event) }
+}
