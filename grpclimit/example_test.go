@@ -1,0 +1,74 @@
+package grpclimit_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/grpclimit"
+)
+
+// try serves on loopback, makes n calls, and prints the status of the last.
+func try(server *grpc.Server, n int, opts ...grpc.DialOption) {
+	ctx := context.Background()
+	listener := sluice.Must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
+	healthpb.RegisterHealthServer(server, health.NewServer())
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+
+	opts = append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	conn := sluice.Must(grpc.NewClient("passthrough:///"+listener.Addr().String(), opts...))
+	defer func() { _ = conn.Close() }()
+	var err error
+	for range n {
+		_, err = healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{})
+	}
+	fmt.Println(status.Code(err))
+}
+
+func newStore(limit int64, per time.Duration) sluice.Store {
+	return sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.TokenBucket{Limit: limit, Per: per})))
+}
+
+func Example() {
+	rule := sluice.TokenBucket{Limit: 10, Per: time.Minute}
+	store := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](rule)))
+	server := grpc.NewServer(
+		grpc.ChainUnaryInterceptor(grpclimit.UnaryServerInterceptor(store)),
+		grpc.ChainStreamInterceptor(grpclimit.StreamServerInterceptor(store)))
+
+	try(server, 11)
+	// Output: ResourceExhausted
+}
+
+func ExampleNew() {
+	plans, peers, messages := newStore(100, time.Hour), newStore(2, time.Hour), newStore(1000, time.Second)
+
+	limiter := sluice.Must(grpclimit.New(plans,
+		grpclimit.WithKey(grpclimit.ByMetadata("x-api-key")),
+		grpclimit.WithLimit(peers, grpclimit.ByPeer()),
+		grpclimit.WithMessageLimit(messages, grpclimit.ByPeer())))
+	server := grpc.NewServer(limiter.ServerOptions()...)
+
+	try(server, 3)
+	// Output: ResourceExhausted
+}
+
+func Example_retry() {
+	server := grpc.NewServer(grpc.UnaryInterceptor(grpclimit.UnaryServerInterceptor(newStore(1, 50*time.Millisecond))))
+
+	retry := grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {
+		"maxAttempts": 3, "initialBackoff": "0.1s", "maxBackoff": "1s", "backoffMultiplier": 2,
+		"retryableStatusCodes": ["RESOURCE_EXHAUSTED"]}}]}`)
+
+	try(server, 3, retry)
+	// Output: OK
+}
