@@ -1,0 +1,137 @@
+// Package promlimit measures a [sluice.Store] for Prometheus. Its series are labelled by limiter
+// and never by key, so their number does not grow with the clients.
+package promlimit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sluice/sluice"
+)
+
+// Store is a [sluice.Undoer] that measures the calls to another store, and the
+// [prometheus.Collector] of those measures.
+type Store struct {
+	inner sluice.Store
+	start time.Time // time.Since reads one clock where time.Now reads two
+
+	allowed, refused, undone          prometheus.Counter
+	waits                             prometheus.Histogram
+	waitErrors                        prometheus.Counter
+	take, peek, charge, refund, reset operation
+
+	collectors []prometheus.Collector
+}
+
+// operation holds the series of one verb.
+type operation struct {
+	seconds prometheus.Observer
+	errors  prometheus.Counter
+}
+
+// Wrap measures store under the label limiter=name, and registers the result with registerer unless
+// that is nil. Each name can be registered once.
+func Wrap(store sluice.Store, name string, registerer prometheus.Registerer) (*Store, error) {
+	if store == nil {
+		return nil, errors.New("promlimit: the Store is nil")
+	}
+	s, err := newStore(store, name)
+	if err == nil && registerer != nil {
+		err = registerer.Register(s)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("promlimit: limiter %q: %w", name, err)
+	}
+	return s, nil
+}
+
+// Take counts as a decision.
+func (s *Store) Take(ctx context.Context, key string, n int64) (sluice.Decision, error) {
+	began := s.now()
+	decision, err := s.inner.Take(ctx, key, n)
+	s.decided(ctx, began, decision.Allowed, err)
+	return decision, err
+}
+
+// TakeWithUndo counts as a decision, and its Undo as a refund.
+func (s *Store) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
+	began := s.now()
+	decision, undo, err := sluice.TakeWithUndo(ctx, s.inner, key, n)
+	s.decided(ctx, began, decision.Allowed, err)
+	if undo == nil {
+		return decision, nil, err
+	}
+	return decision, func(ctx context.Context) error {
+		began := s.now()
+		s.undone.Inc()
+		return s.finish(ctx, &s.refund, began, undo(ctx))
+	}, err
+}
+
+// Peek is no decision, so [sluice.TakeAll], which peeks first, counts once.
+func (s *Store) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
+	began := s.now()
+	decision, err := s.inner.Peek(ctx, key, n)
+	return decision, s.finish(ctx, &s.peek, began, err)
+}
+
+// WaitN counts as a decision unless its context ends first. Its time, mostly sleep, is kept apart
+// from that of the other calls.
+func (s *Store) WaitN(ctx context.Context, key string, n int64) error {
+	began := s.now()
+	err := s.inner.WaitN(ctx, key, n)
+	s.waits.Observe((s.now() - began).Seconds())
+	switch {
+	case err == nil:
+		s.allowed.Inc()
+	case errors.Is(err, sluice.ErrNeverFits), errors.Is(err, sluice.ErrWouldMissDeadline):
+		s.refused.Inc()
+	case !errors.Is(err, ctx.Err()):
+		s.waitErrors.Inc()
+	}
+	return err
+}
+
+// Charge is timed, and is no decision.
+func (s *Store) Charge(ctx context.Context, key string, n int64) (time.Duration, error) {
+	began := s.now()
+	wait, err := s.inner.Charge(ctx, key, n)
+	return wait, s.finish(ctx, &s.charge, began, err)
+}
+
+// Refund is timed, and is no decision.
+func (s *Store) Refund(ctx context.Context, key string, n int64) error {
+	began := s.now()
+	return s.finish(ctx, &s.refund, began, s.inner.Refund(ctx, key, n))
+}
+
+// Reset is timed, and is no decision.
+func (s *Store) Reset(ctx context.Context, key string) error {
+	began := s.now()
+	return s.finish(ctx, &s.reset, began, s.inner.Reset(ctx, key))
+}
+
+func (s *Store) now() time.Duration { return time.Since(s.start) }
+
+func (s *Store) decided(ctx context.Context, began time.Duration, allowed bool, err error) {
+	switch {
+	case s.finish(ctx, &s.take, began, err) != nil:
+	case allowed:
+		s.allowed.Inc()
+	default:
+		s.refused.Inc()
+	}
+}
+
+// finish records a call and returns its err. A caller that hangs up is no error of the store's.
+func (s *Store) finish(ctx context.Context, op *operation, began time.Duration, err error) error {
+	op.seconds.Observe((s.now() - began).Seconds())
+	if err != nil && (ctx.Err() == nil || !errors.Is(err, context.Canceled)) {
+		op.errors.Inc()
+	}
+	return err
+}
