@@ -1,0 +1,145 @@
+// Command measure runs the benchmarks within a time budget, writes their raw output, and prints
+// benchstat's comparison. Run it from the bench directory, as `make bench` does.
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/klauspost/cpuid/v2"
+
+	"github.com/sluice/sluice/bench/internal/raw"
+	"github.com/sluice/sluice/bench/internal/targets"
+	"github.com/sluice/sluice/internal/clock"
+)
+
+var (
+	pattern = flag.String("bench", "", "the rows to run, as for go test -bench; by default, the quick ones")
+	count   = flag.Int("count", 6, "samples a row; benchstat needs 6 for an interval")
+	scale   = flag.Float64("scale", 1, "multiplies the length of every sample")
+	outPath = flag.String("out", filepath.Join("out", time.Now().Format("20060102-150405")+".txt"), "the raw file to write")
+	command = flag.String("command", "make bench", "the command to record in the raw file")
+)
+
+func main() {
+	log.SetFlags(0)
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := measure(ctx)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func measure(ctx context.Context) error {
+	if *count < 1 || !(*scale > 0) {
+		return errors.New("COUNT and SCALE must be positive")
+	}
+	jobs, err := plan(*pattern, coreCounts(runtime.GOMAXPROCS(0)))
+	if err != nil {
+		return err
+	}
+	binaries, err := os.MkdirTemp("", "sluice-bench")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(binaries) }()
+
+	r := runner{binaries: binaries, started: time.Now()}
+	for _, j := range jobs {
+		if err := r.build(ctx, j); err != nil {
+			return err
+		}
+	}
+	var (
+		results  bytes.Buffer
+		failures []error
+	)
+	for i, j := range jobs {
+		r.progress("%d/%d  %s, %s clock, cores %s", i+1, len(jobs), j.family, j.clock, j.coreList())
+		lines, err := r.run(ctx, j)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		failures = append(failures, err)
+		if len(lines) > 0 {
+			fmt.Fprintf(&results, "\nclock: %s\n%s", j.clock, strings.Join(lines, ""))
+		}
+	}
+	if results.Len() == 0 {
+		return cmp.Or(errors.Join(failures...), noMatch(*pattern))
+	}
+	if err := os.MkdirAll(filepath.Dir(*outPath), 0o750); err != nil {
+		return err
+	}
+	if err := os.WriteFile(*outPath, append([]byte(header(r.skipped)), results.Bytes()...), 0o600); err != nil {
+		return err
+	}
+	return errors.Join(append(failures, compare(ctx, jobs))...)
+}
+
+// header says where and how the run was made. Benchstat compares only runs that agree in every
+// lower-case key, and passes over the others.
+func header(skipped []string) string {
+	source := "the monotonic clock"
+	if clock.New(nil).Counted() {
+		source = "the cycle counter"
+	}
+	lines := []string{
+		"goos: " + runtime.GOOS,
+		"goarch: " + runtime.GOARCH,
+		"cpu: " + cmp.Or(cpuid.CPU.BrandName, "unknown"),
+		fmt.Sprint("cores: ", runtime.GOMAXPROCS(0)),
+		"go: " + runtime.Version(),
+		"default-clock: " + source,
+		"Date: " + time.Now().UTC().Format(time.DateOnly),
+		"Command: " + strings.TrimSpace(*command),
+		"Skipped: " + strings.Join(skipped, "; "),
+	}
+	return strings.Join(lines, "\n") + "\n"
+}
+
+// compare prints one set of benchstat's tables for each family, whose implementations differ.
+func compare(ctx context.Context, jobs []job) error {
+	run, err := raw.Read(*outPath)
+	if err != nil {
+		return err
+	}
+	for _, j := range jobs {
+		if len(run.Under(j.clock, j.family)) == 0 {
+			continue
+		}
+		fmt.Printf("\n=== %s, %s clock ===\n", j.family, j.clock)
+		filter := fmt.Sprintf(".name:%s clock:%s -.unit:(admitted/op OR B/op)", j.family, j.clock)
+		benchstat := exec.CommandContext(ctx, "go", "tool", "benchstat", "-col", "/impl", "-table", "", "-ignore", ".config", "-filter", filter, *outPath) //nolint:gosec // our own arguments
+		benchstat.Stdout, benchstat.Stderr = os.Stdout, os.Stderr
+		if err := benchstat.Run(); err != nil {
+			return fmt.Errorf("benchstat: %w", err)
+		}
+	}
+	if checks := targets.Of(run); len(checks) > 0 {
+		fmt.Print("\n=== Targets ===\n")
+		if err := targets.Print(os.Stdout, checks); err != nil {
+			return err
+		}
+	}
+	if skipped := run.Config["Skipped"]; skipped != "" {
+		fmt.Printf("\nSkipped: %s\n", skipped)
+	}
+	path, err := filepath.Abs(*outPath)
+	fmt.Printf("\nRaw output: %s\n", path)
+	return err
+}

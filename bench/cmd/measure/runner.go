@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/bench/internal/raw"
+)
+
+// A runner builds and runs test binaries.
+type runner struct {
+	binaries string // their directory
+	started  time.Time
+	skipped  []string // each family that skipped rows, with its reason
+}
+
+func (r *runner) progress(format string, args ...any) {
+	log.Printf("[%3.0f s] %s", time.Since(r.started).Seconds(), fmt.Sprintf(format, args...))
+}
+
+func (r *runner) binary(j job) string {
+	return filepath.Join(r.binaries, j.clock+"-"+j.dir+".exe")
+}
+
+func (r *runner) build(ctx context.Context, j job) error {
+	if _, err := os.Stat(r.binary(j)); err == nil {
+		return nil
+	}
+	r.progress("building %s, %s clock", filepath.Join("bench", j.dir), j.clock)
+	args := []string{"test", "-c", "-vet=off", "-o", r.binary(j)}
+	if j.clock == raw.PortableClock {
+		args = append(args, "-tags=sluice_noasm")
+	}
+	build := exec.CommandContext(ctx, "go", append(args, "./"+j.dir)...) //nolint:gosec // our own arguments
+	build.Stdout, build.Stderr = os.Stderr, os.Stderr
+	return build.Run()
+}
+
+func (j job) coreList() string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(j.cores), "[]"), " ", ",")
+}
+
+var (
+	resultLine = regexp.MustCompile(`(?m)^Benchmark\S+\s+\d+\s.*\n`)
+	skipReason = regexp.MustCompile(`(?m)^\s+\S+\.go:\d+: (.*)\n--- SKIP`)
+)
+
+// run returns a job's result lines. If some rows fail, it returns the others with the error.
+func (r *runner) run(ctx context.Context, j job) ([]string, error) {
+	length := max(time.Duration(float64(j.length)**scale), time.Microsecond)
+	test := exec.CommandContext(ctx, r.binary(j), "-test.run=^$", "-test.v", "-test.bench="+j.pattern, //nolint:gosec // we built it
+		"-test.benchtime="+length.String(), fmt.Sprint("-test.count=", *count), "-test.cpu="+j.coreList())
+	test.Dir = j.dir
+	output, err := test.CombinedOutput()
+	for _, match := range skipReason.FindAllSubmatch(output, -1) {
+		r.skipped = append(r.skipped, j.family+": "+string(match[1]))
+		r.progress("skipped: %s", match[1])
+	}
+	if err != nil {
+		err = fmt.Errorf("%s, %s clock: %w\n%s", j.family, j.clock, err, routine.ReplaceAll(output, nil))
+	}
+	return resultLine.FindAllString(string(output), -1), err
+}
+
+// routine matches the lines that say nothing about a failure.
+var routine = regexp.MustCompile(`(?m)^(Benchmark|--- SKIP|goos:|goarch:|pkg:|cpu:).*\n`)

@@ -1,0 +1,175 @@
+package baseline
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/sluice/sluice/internal/clock"
+)
+
+// TunedBucket is GCRA: one integer, the time at which the bucket is as good as new.
+type TunedBucket struct {
+	mu              sync.Mutex
+	clock           *clock.Clock
+	interval, slack int64
+	restsAt         int64
+}
+
+// NewTunedTokenBucket returns a full bucket.
+func NewTunedTokenBucket(q Quota) *TunedBucket {
+	return &TunedBucket{clock: clock.New(nil), interval: q.interval(), slack: (q.Burst - 1) * q.interval()}
+}
+
+// NewTunedLeakyBucket returns an empty bucket, which passes a request only when it is empty.
+func NewTunedLeakyBucket(q Quota) *TunedBucket {
+	q.Burst = 1
+	return NewTunedTokenBucket(q)
+}
+
+// Allow charges one unit if it fits.
+func (l *TunedBucket) Allow() bool {
+	l.mu.Lock()
+	now := int64(l.clock.Now())
+	fits := l.restsAt-now <= l.slack
+	if fits {
+		l.restsAt = max(l.restsAt, now) + l.interval
+	}
+	l.mu.Unlock()
+	return fits
+}
+
+// TunedFixedWindow divides only when the window turns.
+type TunedFixedWindow struct {
+	mu         sync.Mutex
+	clock      *clock.Clock
+	limit, per int64
+	end, count int64
+}
+
+// NewTunedFixedWindow returns an empty window.
+func NewTunedFixedWindow(q Quota) *TunedFixedWindow {
+	return &TunedFixedWindow{clock: clock.New(nil), limit: q.Limit, per: int64(q.Per)}
+}
+
+// Allow counts a request if the window has room.
+func (l *TunedFixedWindow) Allow() bool {
+	l.mu.Lock()
+	if now := int64(l.clock.Now()); now >= l.end {
+		l.end, l.count = now-now%l.per+l.per, 0
+	}
+	fits := l.count < l.limit
+	if fits {
+		l.count++
+	}
+	l.mu.Unlock()
+	return fits
+}
+
+// TunedSlidingWindow keeps a ring of counts and their running total.
+type TunedSlidingWindow struct {
+	mu           sync.Mutex
+	clock        *clock.Clock
+	limit, width int64
+	end, total   int64
+	head         int
+	ring         []int64
+}
+
+// NewTunedSlidingWindow returns an empty window.
+func NewTunedSlidingWindow(q Quota) *TunedSlidingWindow {
+	width := int64(q.Per) / int64(q.Slots)
+	return &TunedSlidingWindow{clock: clock.New(nil), limit: q.Limit, width: width, ring: make([]int64, q.Slots+1)}
+}
+
+// Allow counts a request if the ring has room.
+func (l *TunedSlidingWindow) Allow() bool {
+	l.mu.Lock()
+	if now := int64(l.clock.Now()); now >= l.end {
+		l.turn(now)
+	}
+	fits := l.total < l.limit
+	if fits {
+		l.ring[l.head]++
+		l.total++
+	}
+	l.mu.Unlock()
+	return fits
+}
+
+func (l *TunedSlidingWindow) turn(now int64) {
+	turns := (now-l.end)/l.width + 1
+	l.end += turns * l.width
+	for range min(turns, int64(len(l.ring))) {
+		l.head = (l.head + 1) % len(l.ring)
+		l.total -= l.ring[l.head]
+		l.ring[l.head] = 0
+	}
+}
+
+// TunedSlidingLog keeps a ring of the times at which the newest Limit requests expire.
+type TunedSlidingLog struct {
+	mu       sync.Mutex
+	clock    *clock.Clock
+	per      int64
+	oldest   int
+	expiries []int64
+}
+
+// NewTunedSlidingLog returns an empty log.
+func NewTunedSlidingLog(q Quota) *TunedSlidingLog {
+	return &TunedSlidingLog{clock: clock.New(nil), per: int64(q.Per), expiries: make([]int64, q.Limit)}
+}
+
+// Allow logs a request if the oldest has expired.
+func (l *TunedSlidingLog) Allow() bool {
+	l.mu.Lock()
+	now := int64(l.clock.Now())
+	fits := l.expiries[l.oldest] <= now
+	if fits {
+		l.expiries[l.oldest] = now + l.per
+		if l.oldest++; l.oldest == len(l.expiries) {
+			l.oldest = 0
+		}
+	}
+	l.mu.Unlock()
+	return fits
+}
+
+// TunedWeightedWindow compares two products, so as not to divide.
+type TunedWeightedWindow struct {
+	mu                sync.Mutex
+	clock             *clock.Clock
+	limit, per, end   int64
+	previous, current int64
+}
+
+// NewTunedWeightedWindow returns an empty window.
+func NewTunedWeightedWindow(q Quota) *TunedWeightedWindow {
+	return &TunedWeightedWindow{clock: clock.New(nil), limit: q.Limit, per: int64(q.Per)}
+}
+
+// Allow counts a request if the estimate has room.
+func (l *TunedWeightedWindow) Allow() bool {
+	l.mu.Lock()
+	now := int64(l.clock.Now())
+	if now >= l.end {
+		if now >= l.end+l.per {
+			l.current = 0
+		}
+		l.end, l.previous, l.current = now-now%l.per+l.per, l.current, 0
+	}
+	room := l.limit - l.current - 1
+	fits := room >= l.previous || (room >= 0 && productAtMost(l.previous, l.end-now, room, l.per))
+	if fits {
+		l.current++
+	}
+	l.mu.Unlock()
+	return fits
+}
+
+// productAtMost reports whether a·b ≤ c·d. None is negative.
+func productAtMost(a, b, c, d int64) bool {
+	leftHigh, leftLow := bits.Mul64(uint64(a), uint64(b))
+	rightHigh, rightLow := bits.Mul64(uint64(c), uint64(d))
+	return leftHigh < rightHigh || (leftHigh == rightHigh && leftLow <= rightLow)
+}
