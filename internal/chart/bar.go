@@ -38,9 +38,7 @@ func (c Bar) SVG() ([]byte, error) {
 		return nil, invalid(c.Title, "it needs a label, a category and a series")
 	}
 	p := newPlot()
-	lines := plotter.NewGrid()
-	lines.Vertical.Color, lines.Horizontal.Color = grid.light, nil
-	p.Add(lines)
+	p.Add(&plotter.Grid{Vertical: gridLine})
 
 	var legend []legendEntry
 	for i, s := range c.Series {

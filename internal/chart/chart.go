@@ -44,6 +44,8 @@ func textStyle(size vg.Length) text.Style {
 	}
 }
 
+var gridLine = draw.LineStyle{Color: grid.light, Width: 0.75}
+
 func newPlot() *plot.Plot {
 	p := plot.New()
 	p.BackgroundColor = nil

@@ -34,9 +34,7 @@ func (c Line) SVG() ([]byte, error) {
 		return nil, invalid(c.Title, "it needs a label on both axes, and a series")
 	}
 	p := newPlot()
-	lines := plotter.NewGrid()
-	lines.Vertical.Color, lines.Horizontal.Color = grid.light, grid.light
-	p.Add(lines)
+	p.Add(&plotter.Grid{Vertical: gridLine, Horizontal: gridLine})
 
 	var legend []legendEntry
 	coloured := 0

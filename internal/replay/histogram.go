@@ -1,0 +1,44 @@
+package replay
+
+import (
+	"math"
+	"time"
+)
+
+// A histogram counts positive durations in buckets 1/1024 of their own size wide, and keeps the
+// greatest of each, so that a quantile is a value that really occurred.
+type histogram struct {
+	count   int
+	octaves [64]*[1024]bucket
+}
+
+type bucket struct {
+	count    int
+	greatest time.Duration
+}
+
+func (h *histogram) add(d time.Duration) {
+	// A float's exponent and the first ten bits of its fraction are just this bucketing.
+	bits := math.Float64bits(float64(d))
+	octave := &h.octaves[bits>>52-1023]
+	if *octave == nil {
+		*octave = new([1024]bucket)
+	}
+	b := &(*octave)[bits>>42&1023]
+	b.count++
+	b.greatest = max(b.greatest, d)
+	h.count++
+}
+
+// percentile ranks total values, of which those that were never added are zero.
+func (h *histogram) percentile(percent int64, total int) time.Duration {
+	rank := (percent*int64(total)+99)/100 - int64(total-h.count)
+	var found time.Duration
+	for _, octave := range h.octaves {
+		for i := 0; octave != nil && rank > 0 && i < len(octave); i++ {
+			rank -= int64(octave[i].count)
+			found = octave[i].greatest
+		}
+	}
+	return found
+}
