@@ -1,0 +1,64 @@
+// Sluice shows what each rate-limiting algorithm would do to your traffic.
+//
+//	sluice replay --limit 100/m access.log
+//	sluice simulate --limit 100/s
+//
+// Run either with --help for its flags.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/alecthomas/kong"
+
+	"github.com/sluice/sluice/internal/report"
+)
+
+type commandLine struct {
+	Replay   replayCommand   `cmd:"" help:"Run access logs through the limiters, on the logs' own clock."`
+	Simulate simulateCommand `cmd:"" help:"Run built-in patterns of traffic through the limiters."`
+}
+
+type streams struct {
+	in       io.Reader
+	out, err io.Writer
+}
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+func main() { os.Exit(run(os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr})) }
+
+func run(args []string, std streams) int {
+	helped := false
+	parser := kong.Must(&commandLine{},
+		kong.Name("sluice"),
+		kong.Description("See what each rate-limiting algorithm would do to your traffic."),
+		kong.Writers(std.out, std.err),
+		kong.Exit(func(int) { helped = true }),
+		kong.Vars{"patterns": patternNames()},
+	)
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := parser.Parse(args)
+	if helped {
+		return 0
+	}
+	if err == nil {
+		err = command.Run(std)
+	}
+	if err == nil {
+		return 0
+	}
+	_, _ = fmt.Fprintln(std.err, "sluice:", report.Printable(err.Error()))
+	if _, isUsage := errors.AsType[*kong.ParseError](err); isUsage {
+		return exitUsage
+	}
+	return exitFailed
+}
