@@ -29,10 +29,13 @@ func BenchmarkSurveyRates(b *testing.B) {
 	sevenSlots := algorithm{name: "sliding-window-7-slots", rule: slidingWindow, slots: 7}
 	for _, a := range append([]algorithm{sevenSlots}, algorithms...) {
 		for _, in := range inputs {
-			if a.ample == ampleForLog && in.path == harness.Admit {
-				continue // no log is that long
-			}
 			in.Slots = a.slots
+			if sluice.Validate(a.rule(in.quota)) != nil {
+				continue // past the bounds of a log, or of so many slots
+			}
+			if a.name == "leaky-bucket" && in.Per == day && in.path == harness.Admit {
+				continue // Allow passes only an empty queue, and this one drains slower than a loop calls
+			}
 			rows = append(rows, callRow(fmt.Sprintf("rule=%s/rate=%s/impl=sluice", a.name, in.name), in.path, func() call {
 				l := sluice.Must(sluice.New(a.rule(in.quota)))
 				if in.path == harness.Refuse {

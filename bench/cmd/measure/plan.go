@@ -41,7 +41,7 @@ var suites = []suite{
 	{"Service", ".", raw.DefaultClock, 20 * ms, true, allRows},
 	{"Latency", ".", raw.DefaultClock, 0, false, allRows},
 	{"Wait", ".", raw.DefaultClock, 20 * ms, true, allRows},
-	{"Pace", ".", raw.DefaultClock, 200 * ms, false, "=1$/=10000$"},
+	{"Pace", ".", raw.DefaultClock, 300 * ms, false, "=1$/=10000$"},
 	{"HTTP", "http", raw.DefaultClock, 20 * ms, true, allRows},
 	{"Redis", "redis", raw.DefaultClock, 100 * ms, false, allRows},
 	{"Allow", ".", raw.PortableClock, 10 * ms, true, "token-bucket|sliding-window$"},

@@ -7,8 +7,10 @@ import (
 	"github.com/sluice/sluice/internal/clock"
 )
 
-// TunedBucket is GCRA: one integer, the time at which the bucket is as good as new.
-type TunedBucket struct {
+// These read the clock before they lock, which is quicker under contention.
+
+// TunedTokenBucket is GCRA: one integer, the time at which the bucket is as good as new.
+type TunedTokenBucket struct {
 	mu              sync.Mutex
 	clock           *clock.Clock
 	interval, slack int64
@@ -16,26 +18,44 @@ type TunedBucket struct {
 }
 
 // NewTunedTokenBucket returns a full bucket.
-func NewTunedTokenBucket(q Quota) *TunedBucket {
-	return &TunedBucket{clock: clock.New(nil), interval: q.interval(), slack: (q.Burst - 1) * q.interval()}
-}
-
-// NewTunedLeakyBucket returns an empty bucket, which passes a request only when it is empty.
-func NewTunedLeakyBucket(q Quota) *TunedBucket {
-	q.Burst = 1
-	return NewTunedTokenBucket(q)
+func NewTunedTokenBucket(q Quota) *TunedTokenBucket {
+	return &TunedTokenBucket{clock: clock.New(nil), interval: q.interval(), slack: (q.Burst - 1) * q.interval()}
 }
 
 // Allow charges one unit if it fits.
-func (l *TunedBucket) Allow() bool {
-	l.mu.Lock()
+func (l *TunedTokenBucket) Allow() bool {
 	now := int64(l.clock.Now())
+	l.mu.Lock()
 	fits := l.restsAt-now <= l.slack
 	if fits {
 		l.restsAt = max(l.restsAt, now) + l.interval
 	}
 	l.mu.Unlock()
 	return fits
+}
+
+// TunedLeakyBucket reads the clock under its lock: by an older time, the bucket would not be empty.
+type TunedLeakyBucket struct {
+	mu                sync.Mutex
+	clock             *clock.Clock
+	interval, emptyAt int64
+}
+
+// NewTunedLeakyBucket returns an empty bucket.
+func NewTunedLeakyBucket(q Quota) *TunedLeakyBucket {
+	return &TunedLeakyBucket{clock: clock.New(nil), interval: q.interval()}
+}
+
+// Allow passes a request that finds the bucket empty.
+func (l *TunedLeakyBucket) Allow() bool {
+	l.mu.Lock()
+	now := int64(l.clock.Now())
+	empty := l.emptyAt <= now
+	if empty {
+		l.emptyAt = now + l.interval
+	}
+	l.mu.Unlock()
+	return empty
 }
 
 // TunedFixedWindow divides only when the window turns.
@@ -53,8 +73,9 @@ func NewTunedFixedWindow(q Quota) *TunedFixedWindow {
 
 // Allow counts a request if the window has room.
 func (l *TunedFixedWindow) Allow() bool {
+	now := int64(l.clock.Now())
 	l.mu.Lock()
-	if now := int64(l.clock.Now()); now >= l.end {
+	if now >= l.end {
 		l.end, l.count = now-now%l.per+l.per, 0
 	}
 	fits := l.count < l.limit
@@ -83,8 +104,9 @@ func NewTunedSlidingWindow(q Quota) *TunedSlidingWindow {
 
 // Allow counts a request if the ring has room.
 func (l *TunedSlidingWindow) Allow() bool {
+	now := int64(l.clock.Now())
 	l.mu.Lock()
-	if now := int64(l.clock.Now()); now >= l.end {
+	if now >= l.end {
 		l.turn(now)
 	}
 	fits := l.total < l.limit
@@ -122,8 +144,8 @@ func NewTunedSlidingLog(q Quota) *TunedSlidingLog {
 
 // Allow logs a request if the oldest has expired.
 func (l *TunedSlidingLog) Allow() bool {
-	l.mu.Lock()
 	now := int64(l.clock.Now())
+	l.mu.Lock()
 	fits := l.expiries[l.oldest] <= now
 	if fits {
 		l.expiries[l.oldest] = now + l.per
@@ -150,8 +172,8 @@ func NewTunedWeightedWindow(q Quota) *TunedWeightedWindow {
 
 // Allow counts a request if the estimate has room.
 func (l *TunedWeightedWindow) Allow() bool {
-	l.mu.Lock()
 	now := int64(l.clock.Now())
+	l.mu.Lock()
 	if now >= l.end {
 		if now >= l.end+l.per {
 			l.current = 0
