@@ -1,0 +1,118 @@
+package redislimit_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/conformance"
+	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/redislimit"
+)
+
+func hasWindow(rule sluice.Rule) bool {
+	return slices.ContainsFunc(model.Leaves(rule), func(leaf sluice.Rule) bool {
+		switch leaf.(type) {
+		case sluice.TokenBucket, sluice.LeakyBucket, sluice.Unlimited, sluice.Blocked:
+			return false
+		}
+		return true
+	})
+}
+
+func TestConformance(t *testing.T) {
+	client := redistest.Start(t).Client()
+	conformance.Run(t, conformance.Config{
+		Resolution: time.Microsecond, Tolerance: time.Microsecond, Undo: true, Timelines: 25,
+		New: func(rule sluice.Rule, clock *conformance.Clock) (conformance.Subject, error) {
+			l, err := redislimit.New(client, freshName(), rule, strict(redislimit.WithClock(clock.Now))...)
+			if err != nil {
+				return conformance.Subject{}, err
+			}
+			// A bucket's remembered refusal is exact in every field. A window's is so only in its
+			// verdict, which TestARememberedRefusalNeverChangesAVerdict checks.
+			l.RememberRefusals(!hasWindow(rule))
+			return conformance.Subject{Store: l, SetRule: func(rule sluice.Rule) error {
+				if err := l.SetRule(rule); err != nil {
+					return err
+				}
+				l.RememberRefusals(!hasWindow(rule))
+				return nil
+			}}, nil
+		},
+	})
+}
+
+// ceiled is the model's Decision on a clock that ticks in microseconds.
+func ceiled(d sluice.Decision) sluice.Decision {
+	for _, field := range []*time.Duration{&d.Delay, &d.RetryAfter, &d.ResetAfter} {
+		if *field != sluice.Never {
+			*field = (*field + time.Microsecond - 1).Truncate(time.Microsecond)
+		}
+	}
+	return d
+}
+
+// follow makes random calls, and requires each answer to be the model's exactly.
+func follow(t *rapid.T, l *redislimit.Limiter, clock *conformance.Clock, calls int, step time.Duration, cost *rapid.Generator[int64]) {
+	state := model.New(l.Rule())
+	for range calls {
+		n := cost.Draw(t, "n")
+		now := clock.Advance(time.Duration(rapid.Int64Range(0, int64(step)).Draw(t, "step")).Truncate(time.Microsecond))
+		verb := rapid.IntRange(0, 15).Draw(t, "verb")
+		if verb == 15 {
+			require.NoError(t, l.Refund(t.Context(), "k", n))
+			state = state.Refund(now, n)
+			continue
+		}
+		got, undo, err := l.TakeWithUndo(t.Context(), "k", n)
+		require.NoError(t, err)
+		after, want := state.Take(now, n)
+		want.Rule = got.Rule // members that tie to the microsecond may not tie to the nanosecond
+		require.Equal(t, ceiled(want), got)
+		if state = after; verb == 14 && got.Allowed {
+			later := clock.Advance(time.Microsecond)
+			state, _ = state.Charge(later, 1)
+			_, err = l.Charge(t.Context(), "k", 1)
+			require.NoError(t, err)
+			require.NoError(t, undo(t.Context()))
+			state = state.Undo(later, model.Receipt{At: now, N: n, After: after})
+		}
+	}
+}
+
+func TestAPerOfNoWholeMicrosecondsDoesNotDrift(t *testing.T) {
+	server := redistest.Start(t)
+	client := server.Client()
+	conformance.Check(t, 30, func(t *rapid.T) {
+		per := time.Duration(rapid.SampledFrom([]int64{1500, 333_333_333, 1_000_000_001, int64(50*day) + 7}).Draw(t, "per"))
+		rule := rapid.SampledFrom(conformance.SixRules(rapid.Int64Range(1, 20).Draw(t, "limit"), per)).Draw(t, "rule")
+		clock, option := stoppedClock()
+		l, err := redislimit.New(client, freshName(), rule, strict(option, redislimit.WithoutRefusalMemory())...)
+		require.NoError(t, err)
+		follow(t, l, clock, 40, per, rapid.Int64Range(1, 5))
+	})
+}
+
+// The suite's timelines are too short to reach the queues that are written in place.
+func TestLongQueuesMatchTheModel(t *testing.T) {
+	client := redistest.Start(t).Client()
+	log, window := sluice.SlidingLog{Limit: 400, Per: 300 * ms}, sluice.SlidingWindow{Limit: 450, Per: 400 * ms, Slots: 400}
+	for _, rule := range []sluice.Rule{log, window, sluice.All{window, bucket(2000, time.Second, 0), log}} {
+		conformance.Check(t, 1, func(t *rapid.T) {
+			clock, option := stoppedClock()
+			l, err := redislimit.New(client, freshName(), rule, strict(option, redislimit.WithoutRefusalMemory())...)
+			require.NoError(t, err)
+			steady := rapid.Custom(func(t *rapid.T) int64 {
+				clock.Advance(ms)
+				return rapid.SampledFrom([]int64{1, 1, 1, 2, 1, 1, 3, 1, 1, 1, 90}).Draw(t, "n")
+			})
+			follow(t, l, clock, 800, ms, steady)
+		})
+	}
+}

@@ -1,0 +1,60 @@
+package redislimit
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/valkey-io/valkey-go"
+)
+
+// Match these with [errors.Is].
+var (
+	// ErrUnavailable is wrapped by the cause of every outage: Redis cannot be reached, does not answer
+	// in time, or cannot take writes for now.
+	ErrUnavailable = errors.New("redislimit: Redis is unavailable")
+
+	// ErrClosed is returned by every call after Close.
+	ErrClosed = errors.New("redislimit: the limiter is closed")
+
+	errMisconfigured = errors.New("redislimit: cannot connect")
+)
+
+// passingReply matches the replies of a server that may serve again with no change of ours. Redis 6.2
+// puts them inside a script error's text.
+var passingReply = regexp.MustCompile(
+	`(^|[ -])(LOADING|BUSY|READONLY|OOM|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|MOVED|ASK) |max number of clients`)
+
+// isFault reports whether an error of the client's will last until somebody changes something.
+// Hiding a wrong password behind the failure policy would leave the limit unenforced for good.
+func isFault(err error) bool {
+	if refusal, ok := errors.AsType[*valkey.ValkeyError](err); ok {
+		return !passingReply.MatchString(refusal.Error())
+	}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return untrusted || errors.Is(err, valkey.ErrNoCache) || errors.Is(err, ErrClosed)
+}
+
+// classify wraps an error of the client's as an outage, or as a fault.
+func classify(err error) error {
+	switch {
+	case err == nil, errors.Is(err, ErrUnavailable), errors.Is(err, ErrClosed), errors.Is(err, errMisconfigured):
+		return err
+	case isFault(err):
+		return fmt.Errorf("redislimit: %w", err)
+	}
+	// The cause is not wrapped: a context error in it would pass for the caller's own.
+	return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+}
+
+// outageAmong returns the first outage among a batch's classified error and its results.
+func outageAmong(results []valkey.ValkeyResult, err error) error {
+	for i := 0; i < len(results) && !errors.Is(err, ErrUnavailable); i++ {
+		err = classify(results[i].Error())
+	}
+	if errors.Is(err, ErrUnavailable) {
+		return err
+	}
+	return nil
+}

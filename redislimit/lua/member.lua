@@ -1,0 +1,48 @@
+-- A member is one leaf of the rule with its state: a table with the fields kind, scale, slots, per,
+-- limit and capacity, where Per is per/scale microseconds, and `at`, the time its state speaks of.
+-- Its algorithm, m.does, has:
+--
+--   advance(m, to)     lets time pass
+--   wait(m, n)         microseconds until n units fit; not positive if they do
+--   add(m, n)          charges
+--   refund(m, n)       gives back the newest charges
+--   undo(m, n, when)   gives back what the charge made at `when` still holds
+--   used(m)            units in use: a whole number, and a fraction of one over m.per
+--   start(m, used, fraction, over)   begins with that much in use
+--   drained(m)         microseconds until the state is as new
+--   report(m)          the two numbers that the reply carries
+
+local TOKEN, LEAKY, FIXED, WEIGHTED, SLIDING, LOG = 1, 2, 3, 4, 5, 6
+local PEEK, CHARGE, REFUND, UNDO, UNBOOK = 2, 3, 4, 5, 6
+local HUGE = 2 ^ 52
+local n, patience, doublings, chargedAt, ruleAge = struct.unpack('<ddddd', request, #request - 39)
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+
+-- muldiv returns the quotient and remainder of a*b/c, for operands up to 2^52. The remainder is
+-- always exact, and so is a quotient below 2^53.
+local function muldiv(a, b, c)
+  local product = a * b
+  if product < 2 * HUGE then
+    local quotient = floor(product / c)
+    return quotient, product - quotient * c
+  end
+  if a > b then a, b = b, a end
+  local quotient, remainder, whole, part = 0, 0, floor(b / c), b % c
+  while a > 0 do
+    if a % 2 == 1 then
+      quotient, remainder = quotient + whole, remainder + part
+      if remainder >= c then quotient, remainder = quotient + 1, remainder - c end
+    end
+    a, whole, part = floor(a / 2), whole * 2, part * 2
+    if part >= c then whole, part = whole + 1, part - c end
+  end
+  return quotient, remainder
+end
+
+-- slotLeft returns how much of the window or slot that holds `time` is still to come, counted from
+-- the Unix epoch, in ticks of 1/(scale*slots) microsecond. A slot is m.per ticks long.
+local function slotLeft(m, time)
+  if m.scale * m.slots == 1 then return m.per - time % m.per end
+  local _, gone = muldiv(time, m.scale * m.slots, m.per)
+  return m.per - gone
+end

@@ -1,0 +1,124 @@
+package redislimit
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/valkey-io/valkey-go"
+
+	"github.com/sluice/sluice"
+)
+
+// DefaultTimeout is how long a call waits for Redis, unless [WithTimeout] says otherwise.
+const DefaultTimeout = 100 * time.Millisecond
+
+// FailurePolicy says what answers a call while Redis is unavailable.
+type FailurePolicy int
+
+const (
+	// FallBack applies the rule in local memory. N machines then admit N times the limit, unless
+	// [WithFallbackShare] gives each its share. It is the default.
+	FallBack FailurePolicy = iota
+
+	// AdmitAll admits every request that could ever fit the rule.
+	AdmitAll
+
+	// RefuseAll refuses every request, with a RetryAfter of one second.
+	RefuseAll
+
+	// ReturnError returns an error that wraps [ErrUnavailable].
+	ReturnError
+)
+
+// An Option configures a [Limiter] or a [Registry].
+type Option func(*config)
+
+type config struct {
+	timeout      time.Duration
+	policy       FailurePolicy
+	machines     int
+	leases       bool
+	forgetful    bool
+	logger       *slog.Logger
+	hook         func(error)
+	adjustClient []func(*valkey.ClientOption)
+	maxKeys      sluice.Option // the zero Option changes nothing
+	ruleTTL      sluice.Option
+
+	// clock, which only tests set, stands in for the server's clock and for the local one.
+	clock func() time.Time
+}
+
+func newConfig(opts []Option) (*config, error) {
+	c := &config{timeout: DefaultTimeout, machines: 1}
+	for _, opt := range opts {
+		if opt == nil {
+			return nil, errors.New("redislimit: an option is nil")
+		}
+		opt(c)
+	}
+	switch {
+	case c.timeout <= 0 || c.timeout > time.Hour:
+		return nil, fmt.Errorf("redislimit: WithTimeout(%v): it must be positive, and at most an hour", c.timeout)
+	case c.policy < FallBack || c.policy > ReturnError:
+		return nil, fmt.Errorf("redislimit: WithFailurePolicy(%d): there is no such policy", c.policy)
+	case c.machines < 1:
+		return nil, fmt.Errorf("redislimit: WithFallbackShare(%d): there must be at least 1 machine", c.machines)
+	case c.machines > 1 && c.policy != FallBack:
+		return nil, errors.New("redislimit: WithFallbackShare needs the failure policy FallBack")
+	}
+	return c, nil
+}
+
+// WithTimeout sets how long a call waits for Redis. A call that waits longer begins an outage.
+func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
+
+// WithFailurePolicy sets what answers a call during an outage.
+func WithFailurePolicy(policy FailurePolicy) Option { return func(c *config) { c.policy = policy } }
+
+// WithFallbackShare gives this machine one share of the rule during an outage, so that the given
+// number of machines together keep to about the whole. No share of a Burst, a Capacity or a window's
+// Limit is less than 1.
+func WithFallbackShare(machines int) Option { return func(c *config) { c.machines = machines } }
+
+// WithLeases serves the hot keys of a TokenBucket from units taken in advance, with no call to Redis.
+//
+// A key is hot from 16 calls in 100 ms on this machine. A lease is sized to that demand, is at most
+// Burst/8, and lasts 100 ms. Counted from the start, all machines together never pass
+// Burst + Limit·t/Per; any other span may pass it by the leases outstanding when it begins. A machine
+// may be refused while another holds units unspent.
+func WithLeases() Option { return func(c *config) { c.leases = true } }
+
+// WithoutRefusalMemory sends every request to Redis, even one that Redis has just refused. Another
+// machine's Refund or Reset is then seen at once, and a flood from one client is a flood on Redis.
+func WithoutRefusalMemory() Option { return func(c *config) { c.forgetful = true } }
+
+// WithLogger sets where the start and the end of an outage are logged, in place of [slog.Default].
+func WithLogger(logger *slog.Logger) Option { return func(c *config) { c.logger = logger } }
+
+// WithOutageHook has hook called with the cause when an outage begins, and with nil when it ends.
+// The calls come in order, one at a time, and no request waits for them.
+func WithOutageHook(hook func(cause error)) Option { return func(c *config) { c.hook = hook } }
+
+// WithClientOptions lets adjust change the options that [Open] has read from its URL: for a private
+// certificate authority, say, or rotating credentials.
+func WithClientOptions(adjust func(*valkey.ClientOption)) Option {
+	return func(c *config) {
+		if adjust != nil {
+			c.adjustClient = append(c.adjustClient, adjust)
+		}
+	}
+}
+
+// WithMaxKeys is [sluice.WithMaxKeys] for what is kept in local memory: the fallback's keys, and a
+// Registry's rules.
+func WithMaxKeys(n int) Option {
+	return func(c *config) { c.maxKeys = sluice.WithMaxKeys(n) }
+}
+
+// WithRuleTTL is [sluice.WithRuleTTL]: how long a [Registry] trusts ruleFor's answer.
+func WithRuleTTL(d time.Duration) Option {
+	return func(c *config) { c.ruleTTL = sluice.WithRuleTTL(d) }
+}

@@ -1,0 +1,266 @@
+package redislimit_test
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/redislimit"
+)
+
+// slack is how far past its timeout a call may return on a busy machine. The faults that these tests
+// look for take seconds: the client's own timeouts are 2 s and more.
+const slack = 900 * ms
+
+func awaitUp(t *testing.T, l *redislimit.Limiter) {
+	t.Helper()
+	redistest.Await(t, "the outage is over", func() bool { return !l.Down() })
+}
+
+func downURL(t *testing.T) string {
+	t.Helper()
+	return "redis://" + redistest.FreeAddr(t)
+}
+
+func TestAServerThatNeverAnswers(t *testing.T) {
+	server := redistest.Start(t)
+	server.Freeze()
+	causes := make(chan error, 2)
+	l := open(t, server.URL(), "test", slow(5), redislimit.WithTimeout(50*ms), redislimit.WithOutageHook(func(err error) { causes <- err }))
+
+	start := time.Now()
+	assert.True(t, take(t, l, "k", 1).Allowed)
+	took := time.Since(start)
+	t.Log("the policy answered in", took)
+	assert.GreaterOrEqual(t, took, 50*ms)
+	assert.Less(t, took, 50*ms+slack)
+	assert.True(t, l.Down())
+	cause := <-causes
+	require.ErrorIs(t, cause, redislimit.ErrUnavailable)
+	require.ErrorContains(t, cause, "no answer in 50ms")
+
+	start = time.Now()
+	assert.Equal(t, 4, passes(t, l, "k", 1000))
+	assert.Less(t, time.Since(start), slack, "calls still wait for the server")
+	assert.EqualValues(t, 1001, l.Fallbacks())
+
+	server.Thaw()
+	require.NoError(t, <-causes)
+	assert.EqualValues(t, 1, l.Outages())
+}
+
+type logLines chan string
+
+func (c logLines) Write(line []byte) (int, error) {
+	c <- string(line)
+	return len(line), nil
+}
+
+func TestAServiceStartsWhileRedisIsDownAndLogsEachChangeOnce(t *testing.T) {
+	server := redistest.Start(t)
+	server.Kill()
+	lines := make(logLines, 100)
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(lines, nil)))
+	l := open(t, server.URL(), "api", slow(5), redislimit.WithLogger(nil), redislimit.WithTimeout(20*time.Second))
+
+	assert.Equal(t, 5, passes(t, l, "k", 100))
+	assert.Regexp(t, `level=ERROR .* limiter=api error=.*refused`, <-lines)
+	server.Restart()
+	assert.Regexp(t, `level=INFO .*is back.* limiter=api`, <-lines)
+	assert.Equal(t, 5, passes(t, l, "k", 100))
+	assert.EqualValues(t, 100, l.Fallbacks())
+	assert.Empty(t, lines)
+}
+
+func TestFailurePolicies(t *testing.T) {
+	url, ctx := downURL(t), t.Context()
+	soon := func() context.Context {
+		ctx, cancel := context.WithTimeout(ctx, 900*ms)
+		t.Cleanup(cancel)
+		return ctx
+	}
+
+	t.Run("FallBack", func(t *testing.T) {
+		l := open(t, url, "test", slow(20), redislimit.WithFallbackShare(4))
+		assert.Equal(t, time.Second, take(t, l, "k", 6).RetryAfter, "it fits the rule, if not the share")
+		assert.Equal(t, sluice.Never, take(t, l, "k", 21).RetryAfter)
+		require.ErrorIs(t, l.WaitN(soon(), "k", 6), sluice.ErrWouldMissDeadline)
+		require.NoError(t, l.WaitN(ctx, "k", 1))
+		assert.Equal(t, 4, passes(t, l, "k", 20))
+		require.ErrorIs(t, l.WaitN(soon(), "k", 1), sluice.ErrWouldMissDeadline)
+		require.NoError(t, l.Refund(ctx, "k", 2))
+		assert.Zero(t, sluice.Must(l.Charge(ctx, "k", 1)))
+		assert.EqualValues(t, 1, peek(t, l, "k", 1).Remaining)
+		require.NoError(t, l.Reset(ctx, "k"))
+		require.NoError(t, l.SetRule(slow(40)))
+		assert.Equal(t, 10, passes(t, l, "k", 20))
+	})
+	t.Run("AdmitAll", func(t *testing.T) {
+		l := open(t, url, "test", slow(5), redislimit.WithFailurePolicy(redislimit.AdmitAll))
+		assert.Equal(t, 20, passes(t, l, "k", 20))
+		assert.Equal(t, sluice.Never, take(t, l, "k", 6).RetryAfter)
+		require.NoError(t, l.WaitN(ctx, "k", 5))
+		assert.Zero(t, sluice.Must(l.Charge(ctx, "k", 50)))
+		require.ErrorIs(t, l.Reset(ctx, "k"), redislimit.ErrUnavailable)
+	})
+	t.Run("RefuseAll", func(t *testing.T) {
+		l := open(t, url, "test", slow(5), redislimit.WithFailurePolicy(redislimit.RefuseAll))
+		assert.Equal(t, sluice.Decision{RetryAfter: time.Second, Rule: slow(5)}, take(t, l, "k", 1))
+		assert.True(t, take(t, l, "k", 0).Allowed)
+		require.ErrorIs(t, l.WaitN(soon(), "k", 1), sluice.ErrWouldMissDeadline)
+	})
+	t.Run("ReturnError", func(t *testing.T) {
+		l := open(t, url, "test", slow(5), redislimit.WithFailurePolicy(redislimit.ReturnError))
+		_, takeErr := l.Take(ctx, "k", 1)
+		_, peekErr := l.Peek(ctx, "k", 1)
+		_, chargeErr := l.Charge(ctx, "k", 1)
+		for _, err := range []error{takeErr, peekErr, chargeErr, l.WaitN(ctx, "k", 1), l.Refund(ctx, "k", 1), l.Reset(ctx, "k")} {
+			require.ErrorIs(t, err, redislimit.ErrUnavailable)
+		}
+		assert.EqualValues(t, 6, l.Fallbacks())
+	})
+	t.Run("a rule that needs no Redis", func(t *testing.T) {
+		assert.Zero(t, passes(t, open(t, url, "test", sluice.Blocked{}, redislimit.WithFailurePolicy(redislimit.AdmitAll)), "k", 1))
+		assert.Equal(t, 1, passes(t, open(t, url, "test", sluice.Unlimited{}, strict()...), "k", 1))
+	})
+}
+
+func TestAServerThatTakesNoWritesIsOneOutage(t *testing.T) {
+	server, primary := redistest.Start(t), redistest.Start(t, "repl-diskless-sync-delay 60", "repl-diskless-sync yes")
+	for cause, commands := range map[string][2][]string{
+		"OOM":        {{"CONFIG", "SET", "maxmemory", "1"}, {"CONFIG", "SET", "maxmemory", "0"}},
+		"READONLY":   {{"REPLICAOF", "127.0.0.1", primary.Port()}, {"REPLICAOF", "NO", "ONE"}},
+		"NOREPLICAS": {{"CONFIG", "SET", "min-replicas-to-write", "1"}, {"CONFIG", "SET", "min-replicas-to-write", "0"}},
+	} {
+		causes := make(chan error, 100)
+		l := open(t, server.URL(), cause, slow(5), redislimit.WithTimeout(20*time.Second), redislimit.WithOutageHook(func(err error) { causes <- err }))
+		server.Do(commands[0]...)
+		for range 10 {
+			take(t, l, "k", 1)
+			time.Sleep(10 * ms) // long enough for several probes, none of which may end the outage
+		}
+		require.ErrorContains(t, <-causes, cause)
+		server.Do(commands[1]...)
+		awaitUp(t, l)
+		assert.EqualValues(t, 4, take(t, l, "k", 1).Remaining)
+		assert.EqualValues(t, 1, l.Outages())
+	}
+}
+
+func TestACallersOwnDeadlineIsItsOwnError(t *testing.T) {
+	server := redistest.Start(t)
+	l := open(t, server.URL(), "test", slow(5), redislimit.WithTimeout(20*time.Second))
+	server.Freeze()
+	ctx, cancel := context.WithTimeout(t.Context(), 20*ms)
+	defer cancel()
+	_, err := l.Take(ctx, "k", 1)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	server.Thaw()
+	assert.True(t, take(t, l, "k", 1).Allowed)
+	assert.Zero(t, l.Outages())
+}
+
+// Every call has a key of its own, so a charge that was sent twice shows as a key that has used 2.
+func TestThreeThousandCallersThroughAFreezeAKillAndARestart(t *testing.T) {
+	for name, connect := range map[string]func(*redistest.Server, sluice.Rule) (*redislimit.Limiter, error){
+		"Open": func(s *redistest.Server, rule sluice.Rule) (*redislimit.Limiter, error) {
+			return redislimit.Open(s.URL(), "test", rule, quietly)
+		},
+		"New": func(s *redistest.Server, rule sluice.Rule) (*redislimit.Limiter, error) {
+			return redislimit.New(s.Client(), "test", rule, quietly)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			server := redistest.Start(t)
+			l := sluice.Must(connect(server, slow(5)))
+			defer func() { require.NoError(t, l.Close()) }()
+			stop, longest := crowd(t, l, 3000)
+			defer stop()
+
+			serving := func() {
+				keys := server.Int("DBSIZE")
+				redistest.Await(t, "Redis serves the crowd", func() bool { return server.Int("DBSIZE") > keys+3000 && !l.Down() })
+			}
+			away := func(length time.Duration) {
+				redistest.Await(t, "the outage has begun", l.Down)
+				time.Sleep(length)
+			}
+			serving()
+			server.Freeze()
+			away(1200 * ms)
+			server.Thaw()
+			serving()
+			server.Do("CLIENT", "KILL", "TYPE", "normal")
+			serving()
+			assertNoKeyWasChargedTwice(t, server)
+
+			server.Freeze() // so that calls are on their way when it dies
+			away(0)
+			server.Kill()
+			away(200 * ms)
+			server.Restart()
+			serving()
+			stop()
+			assertNoKeyWasChargedTwice(t, server)
+
+			t.Log("the longest call took", time.Duration(longest.Load()), "through", l.Outages(), "outages")
+			assert.Less(t, time.Duration(longest.Load()), redislimit.DefaultTimeout+slack)
+
+			redistest.Await(t, "the limit is exact again", func() bool {
+				key, fallbacks := freshName(), l.Fallbacks()
+				passed := passes(t, l, key, 3) + passes(t, machine(t, server, slow(5)), key, 3) + passes(t, l, key, 3)
+				return l.Fallbacks() == fallbacks && assert.Equal(t, 5, passed)
+			})
+		})
+	}
+}
+
+// crowd starts callers who each take from a new key about ten times a second.
+func crowd(t *testing.T, l *redislimit.Limiter, size int) (stop func(), longest *atomic.Int64) {
+	t.Helper()
+	var stopped atomic.Bool
+	var serial atomic.Int64
+	var callers sync.WaitGroup
+	longest = new(atomic.Int64)
+	for i := range size {
+		callers.Go(func() {
+			for time.Sleep(time.Duration(i%100) * ms); !stopped.Load(); time.Sleep(100 * ms) {
+				start := time.Now()
+				d, err := l.Take(context.Background(), strconv.FormatInt(serial.Add(1), 10), 1)
+				for took, most := int64(time.Since(start)), longest.Load(); took > most && !longest.CompareAndSwap(most, took); {
+					most = longest.Load()
+				}
+				if err != nil || d.Remaining != 4 {
+					t.Errorf("a new key got %+v, %v", d, err)
+					return
+				}
+			}
+		})
+	}
+	return func() {
+		stopped.Store(true)
+		callers.Wait()
+	}, longest
+}
+
+// One charge at 1 an hour lives for an hour, and two live for two.
+func assertNoKeyWasChargedTwice(t *testing.T, server *redistest.Server) {
+	t.Helper()
+	longestTTL := strings.Join([]string{
+		"local most = 0",
+		"for _, key in ipairs(redis.call('KEYS', '*')) do most = math.max(most, redis.call('PTTL', key)) end",
+		"return most",
+	}, "\n")
+	assert.InDelta(t, time.Hour.Milliseconds(), server.Int("EVAL", longestTTL, "0"), 120_000)
+}

@@ -1,0 +1,93 @@
+package redislimit
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+)
+
+// refusalMemory is the longest that a refusal is remembered, and so the longest that another
+// machine's Refund or Reset goes unseen.
+const refusalMemory = time.Second
+
+// refusals answers again, without Redis, what Redis has just refused. A nil *refusals remembers nothing.
+type refusals struct {
+	table *table[atomic.Pointer[refusal]]
+
+	// A refusal holds only while its set's epoch is the one read before it was asked for. So one that
+	// was on its way during a Refund is void when it arrives.
+	epochs [tableSets]atomic.Uint32
+}
+
+type refusal struct {
+	plan     *plan
+	reply    reply
+	least    int64 // it holds for this n or more
+	epoch    uint32
+	received time.Duration
+	until    time.Duration
+}
+
+// ticket is what a call notes before it goes to Redis.
+type ticket struct {
+	set   int
+	epoch uint32
+}
+
+func newRefusals() *refusals { return &refusals{table: newTable[atomic.Pointer[refusal]]()} }
+
+// size orders requests by how hard they are to pass.
+func size(n int64) int64 {
+	if n < 0 {
+		return math.MaxInt64
+	}
+	return n
+}
+
+// recall returns the reading that refuses n, if there is one.
+func (r *refusals) recall(p *plan, id string, n int64, now time.Duration) (reading, ticket, bool) {
+	if r == nil {
+		return reading{}, ticket{}, false
+	}
+	set := r.table.setOf(id)
+	t := ticket{set, r.epochs[set].Load()}
+	if slot := r.table.find(set, id); slot != nil {
+		known := slot.Load()
+		if known != nil && now < known.until && size(n) >= known.least && known.epoch == t.epoch && known.plan.sameAs(p) {
+			return known.reply.after(max(now-known.received, 0)), t, true
+		}
+	}
+	return reading{}, t, false
+}
+
+// remember counts from when the call was sent, so that the refusal never outlasts its RetryAfter.
+func (r *refusals) remember(t ticket, p *plan, id string, n int64, answer reply, sent, received time.Duration) {
+	if r == nil {
+		return
+	}
+	// A waiter is refused a LeakyBucket's Delay too, so the verdict is worked out afresh for a take.
+	until := sent + min(p.decide(&request{n: n}, answer.after(0), false).RetryAfter, refusalMemory)
+	if until <= received {
+		return
+	}
+	if slot := r.table.hold(t.set, id, received, until); slot != nil {
+		slot.Store(&refusal{plan: p, reply: answer, least: size(n), epoch: t.epoch, received: received, until: until})
+	}
+}
+
+// outdate drops a refusal after a charge, which leaves its verdict right but its numbers wrong.
+func (r *refusals) outdate(id string) {
+	if r == nil {
+		return
+	}
+	if slot := r.table.find(r.table.setOf(id), id); slot != nil {
+		slot.Store(nil)
+	}
+}
+
+// void ends the key's refusal, and any that is on its way, after units were given back.
+func (r *refusals) void(id string) {
+	if r != nil {
+		r.epochs[r.table.setOf(id)].Add(1)
+	}
+}

@@ -1,0 +1,94 @@
+package redislimit_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/conformance"
+	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/redislimit"
+)
+
+func TestAFloodOfRefusalsReachesRedisOnceASecond(t *testing.T) {
+	server := redistest.Start(t)
+	clock, option := stoppedClock()
+	l := machine(t, server, slow(1), option)
+	take(t, l, "k", 1)
+	before := server.ScriptCalls()
+	for i := range 3000 {
+		require.Equal(t, time.Hour-clock.Elapsed(), take(t, l, "k", 1).RetryAfter)
+		require.Equal(t, sluice.Never, peek(t, l, "k", int64(2+i)).RetryAfter)
+		clock.Advance(ms)
+	}
+	assert.Equal(t, 3, server.ScriptCalls()-before)
+}
+
+func TestARememberedRefusalHoldsOnlyForThatCostOrMore(t *testing.T) {
+	l := machine(t, redistest.Start(t), slow(100))
+	take(t, l, "k", 90)
+	assert.False(t, take(t, l, "k", 50).Allowed)
+	assert.True(t, take(t, l, "k", 1).Allowed)
+	assert.EqualValues(t, 9, take(t, l, "k", 50).Remaining)
+	assert.False(t, take(t, l, "k", -1).Allowed)
+	assert.True(t, take(t, l, "k", 0).Allowed)
+	assert.True(t, take(t, l, "k", 9).Allowed)
+}
+
+func TestGivingBackOrChangingTheRuleClearsARefusal(t *testing.T) {
+	server := redistest.Start(t)
+	_, frozen := stoppedClock()
+	for name, clear := range map[string]func(*redislimit.Limiter, sluice.Undo) error{
+		"Refund":  func(l *redislimit.Limiter, _ sluice.Undo) error { return l.Refund(t.Context(), "k", 1) },
+		"Reset":   func(l *redislimit.Limiter, _ sluice.Undo) error { return l.Reset(t.Context(), "k") },
+		"Undo":    func(_ *redislimit.Limiter, undo sluice.Undo) error { return undo(t.Context()) },
+		"SetRule": func(l *redislimit.Limiter, _ sluice.Undo) error { return l.SetRule(slow(2)) },
+	} {
+		l := open(t, server.URL(), name, slow(1), strict(frozen)...)
+		_, undo, err := l.TakeWithUndo(t.Context(), "k", 1)
+		require.NoError(t, err)
+		require.False(t, take(t, l, "k", 1).Allowed)
+		require.NoError(t, clear(l, undo))
+		assert.True(t, take(t, l, "k", 1).Allowed, name)
+	}
+}
+
+func TestAnotherMachinesResetIsSeenWithinASecond(t *testing.T) {
+	server := redistest.Start(t)
+	clock, option := stoppedClock()
+	l := machine(t, server, slow(1), option)
+	require.Equal(t, 1, passes(t, l, "k", 2))
+	require.NoError(t, machine(t, server, slow(1), option).Reset(t.Context(), "k"))
+	clock.Advance(999 * ms)
+	assert.False(t, take(t, l, "k", 1).Allowed)
+	clock.Advance(ms)
+	assert.True(t, take(t, l, "k", 1).Allowed)
+}
+
+func TestARememberedRefusalNeverChangesAVerdict(t *testing.T) {
+	client := redistest.Start(t).Client()
+	six := conformance.SixRules(10, 700*ms)
+	conformance.Check(t, 30, func(t *rapid.T) {
+		rule := rapid.SampledFrom(append(six, sluice.All(six))).Draw(t, "rule")
+		clock, option := stoppedClock()
+		l, err := redislimit.New(client, freshName(), rule, strict(option)...)
+		require.NoError(t, err)
+		state := model.New(rule)
+		for range 80 {
+			now := clock.Advance(time.Duration(rapid.IntRange(0, 200).Draw(t, "step")) * ms)
+			n := rapid.Int64Range(0, 11).Draw(t, "n")
+			got, err := l.Take(t.Context(), "k", n)
+			require.NoError(t, err)
+			var want sluice.Decision
+			state, want = state.Take(now, n)
+			require.Equal(t, want.Allowed, got.Allowed)
+			require.LessOrEqual(t, got.RetryAfter, ceiled(want).RetryAfter)
+			require.Equal(t, want.RetryAfter == sluice.Never, got.RetryAfter == sluice.Never)
+		}
+	})
+}

@@ -1,0 +1,109 @@
+package redislimit_test
+
+import (
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/conformance"
+	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/redislimit"
+)
+
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	nodes := redistest.StartCluster(t)
+	url := nodes[0].URL()
+
+	t.Run("every rule and key", func(t *testing.T) {
+		six := conformance.SixRules(5, 366*day)
+		for _, rule := range append(six, sluice.All(six)) {
+			l := open(t, url, "{"+freshName()+"}", rule, strict()...)
+			var callers sync.WaitGroup // together, so that one batch spans the nodes
+			for _, key := range []string{"a", "{}", "x{y}z", "", "}{", "{a}b"} {
+				callers.Go(func() {
+					for call := range 6 {
+						d, err := l.Take(t.Context(), key, 1)
+						if assert.NoError(t, err) {
+							assert.Equal(t, call < 5, d.Allowed, "%v %q", rule, key)
+						}
+					}
+					assert.NoError(t, l.Reset(t.Context(), key))
+				})
+			}
+			callers.Wait()
+		}
+	})
+
+	l, err := redislimit.New(nodes[1].Client(), "test", slow(5), quietly, redislimit.WithTimeout(time.Second))
+	require.NoError(t, err)
+	defer func() { require.NoError(t, l.Close()) }()
+
+	t.Run("braces choose no slot", func(t *testing.T) {
+		for i := range 90 {
+			take(t, l, "{same}"+strconv.Itoa(i), 1)
+		}
+		for _, node := range nodes {
+			assert.Greater(t, node.Int("DBSIZE"), int64(10))
+		}
+	})
+
+	slot := nodes[0].Int("CLUSTER", "KEYSLOT", storedKey)
+	from, to := nodes[slot*3/16384], nodes[(slot*3/16384+1)%3]
+	t.Run("a slot that moves keeps its count", func(t *testing.T) {
+		take(t, l, "k", 1)
+		slot, fromID, toID := strconv.FormatInt(slot, 10), from.Text("CLUSTER", "MYID"), to.Text("CLUSTER", "MYID")
+		to.Do("SCRIPT", "FLUSH")
+		to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", fromID)
+		from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", toID)
+		for _, key := range sluice.Must(from.Do("CLUSTER", "GETKEYSINSLOT", slot, "100").AsStrSlice()) {
+			from.Do("MIGRATE", "127.0.0.1", to.Port(), key, "0", "5000")
+		}
+		assert.EqualValues(t, 3, take(t, l, "k", 1).Remaining)
+		to.Do("CLUSTER", "SETSLOT", slot, "NODE", toID)
+		from.Do("CLUSTER", "SETSLOT", slot, "NODE", toID)
+		assert.EqualValues(t, 2, take(t, l, "k", 1).Remaining)
+		assert.Zero(t, l.Outages())
+	})
+
+	t.Run("one node away is one outage", func(t *testing.T) {
+		to.Freeze()
+		peek(t, l, "k", 1)
+		for i := range 30 {
+			take(t, l, strconv.Itoa(i), 1)
+			time.Sleep(5 * ms)
+		}
+		assert.True(t, l.Down())
+		to.Thaw()
+		awaitUp(t, l)
+		assert.Equal(t, 2, passes(t, l, "k", 5))
+		assert.EqualValues(t, 1, l.Outages())
+	})
+}
+
+func TestSentinel(t *testing.T) {
+	t.Parallel()
+	primary, replica, sentinel := redistest.StartSentinel(t, "s3cret-data", "s3cret-sentinel")
+	url := func(set, sentinelPassword string) string {
+		return "redis://:s3cret-data@" + sentinel.Addr + "?master_set=" + set + "&sentinel_password=" + sentinelPassword
+	}
+	requireFault(t, url(redistest.MasterSet, "s3cret-wrong"), "WRONGPASS")
+	requireFault(t, url("other", "s3cret-sentinel"), "master")
+
+	l := open(t, url(redistest.MasterSet, "s3cret-sentinel"), "test", slow(5), redislimit.WithTimeout(5*time.Second))
+	assert.Equal(t, 3, passes(t, l, "k", 3))
+	require.Zero(t, l.Outages())
+	redistest.Await(t, "the replica has the charges", func() bool { return replica.Int("PTTL", storedKey) > (150 * time.Minute).Milliseconds() })
+
+	primary.Kill()
+	assert.Equal(t, 5, passes(t, l, "meanwhile", 6))
+	require.True(t, l.Down())
+	awaitUp(t, l)
+	assert.Equal(t, 2, passes(t, l, "k", 5), "the new primary goes on from the old one's count")
+	assert.EqualValues(t, 1, l.Outages())
+}

@@ -1,0 +1,175 @@
+package redislimit_test
+
+import (
+	"context"
+	"regexp"
+	"runtime/pprof"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/conformance"
+	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/redislimit"
+)
+
+var asleepInTheGate = regexp.MustCompile(`\[select.*\]:\n.*/internal/gate\.`)
+
+// waiting starts a waiter, and returns once it is in the queue behind so many others. It counts
+// goroutines, so its test must not be parallel.
+func waiting(ctx context.Context, t *testing.T, l *redislimit.Limiter, n int64, ahead int) <-chan error {
+	t.Helper()
+	result := make(chan error, 1)
+	go func() { result <- l.WaitN(ctx, "k", n) }()
+	redistest.Await(t, "the waiter has queued", func() bool {
+		var stacks strings.Builder
+		require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 2))
+		return len(asleepInTheGate.FindAllString(stacks.String(), -1)) > ahead
+	})
+	return result
+}
+
+func awaitBooking(t *testing.T, l *redislimit.Limiter, owed time.Duration) {
+	t.Helper()
+	redistest.Await(t, "the waiter has booked", func() bool { return peek(t, l, "k", 0).ResetAfter == owed })
+}
+
+func TestAWaitThatIsOfNoUseFailsAtOnceAndCostsNothing(t *testing.T) {
+	url := redistest.Start(t).URL()
+	_, frozen := stoppedClock()
+	six := conformance.SixRules(3, 366*day)
+	for _, rule := range append(six, sluice.All(six)) {
+		l := open(t, url, freshName(), rule, strict(frozen)...)
+		cancelled, cancel := context.WithCancel(t.Context())
+		cancel()
+		require.ErrorIs(t, l.WaitN(cancelled, "k", 1), context.Canceled)
+		require.ErrorIs(t, l.WaitN(t.Context(), "k", 4), sluice.ErrNeverFits)
+		require.ErrorIs(t, l.WaitN(t.Context(), "k", -1), sluice.ErrNeverFits)
+		require.NoError(t, l.WaitN(t.Context(), "k", 3))
+		before := peek(t, l, "k", 0)
+
+		soon, stop := context.WithTimeout(t.Context(), time.Minute)
+		require.ErrorIs(t, l.WaitN(soon, "k", 1), sluice.ErrWouldMissDeadline)
+
+		patient, cancel := context.WithCancel(t.Context())
+		head := waiting(patient, t, l, 1, 0)
+		require.ErrorIs(t, l.WaitN(soon, "k", 1), sluice.ErrWouldMissDeadline, "behind a queue")
+		require.NoError(t, l.WaitN(soon, "k", 0))
+		cancel()
+		stop()
+		require.ErrorIs(t, <-head, context.Canceled)
+		redistest.Await(t, "the booking is back", func() bool { return peek(t, l, "k", 0) == before })
+	}
+}
+
+func TestWaitersGoNoSoonerThanTheRuleAllows(t *testing.T) {
+	t.Parallel()
+	url := redistest.Start(t).URL()
+	six := conformance.SixRules(1, 20*ms)
+	for _, rule := range append(six, sluice.All{six[0], six[1], six[4]}) {
+		name, start := freshName(), time.Now()
+		var callers sync.WaitGroup
+		for range 2 {
+			l := open(t, url, name, rule, strict()...)
+			for range 4 {
+				callers.Go(func() { assert.NoError(t, l.WaitN(t.Context(), "k", 1)) })
+			}
+		}
+		callers.Wait()
+		assert.GreaterOrEqual(t, time.Since(start), 6*20*ms, rule)
+	}
+}
+
+func TestWaitersGoInArrivalOrderAndFollowANewRule(t *testing.T) {
+	l := machine(t, redistest.Start(t), slow(10))
+	take(t, l, "k", 10)
+	var results []<-chan error
+	for ahead, n := range []int64{10, 1, 5, 1} {
+		results = append(results, waiting(t.Context(), t, l, n, ahead))
+	}
+	// Each step frees enough for the next in line, and so for some who came later, too.
+	for i, burst := range []int64{20, 21, 26, 27} {
+		for _, later := range results[i:] {
+			require.Empty(t, later)
+		}
+		require.NoError(t, l.SetRule(slow(burst)))
+		require.NoError(t, <-results[i])
+	}
+}
+
+func TestASleeperWhoNoLongerFitsIsTold(t *testing.T) {
+	l := machine(t, redistest.Start(t), slow(10))
+	take(t, l, "k", 10)
+	result := waiting(t.Context(), t, l, 5, 0)
+	require.NoError(t, l.SetRule(slow(4)))
+	require.ErrorIs(t, <-result, sluice.ErrNeverFits)
+}
+
+func TestAResetWakesASleeper(t *testing.T) {
+	url := redistest.Start(t).URL()
+	for _, rule := range conformance.SixRules(2, 366*day) {
+		l := open(t, url, freshName(), rule, strict()...)
+		take(t, l, "k", 2)
+		result := waiting(t.Context(), t, l, 1, 0)
+		require.NoError(t, l.Reset(t.Context(), "k"))
+		require.NoError(t, <-result)
+		assert.EqualValues(t, 1, peek(t, l, "k", 1).Remaining, rule)
+	}
+}
+
+func TestABookingKeepsItsPlaceAgainstOtherMachines(t *testing.T) {
+	server := redistest.Start(t)
+	clock, option := stoppedClock()
+	here, there := machine(t, server, slow(5), option), machine(t, server, slow(5), option)
+	take(t, here, "k", 5)
+	ctx, cancel := context.WithCancel(t.Context())
+	first := waiting(ctx, t, here, 5, 0)
+	awaitBooking(t, here, 10*time.Hour)
+	clock.Advance(4 * time.Hour)
+	assert.Zero(t, passes(t, there, "k", 1), "a take got ahead of the waiter")
+
+	// Once another has booked behind it, giving the turn back would let a third go beside that one.
+	laterCtx, cancelLater := context.WithCancel(t.Context())
+	second := waiting(laterCtx, t, there, 1, 0)
+	awaitBooking(t, here, 7*time.Hour)
+	cancel()
+	require.ErrorIs(t, <-first, context.Canceled)
+	assert.Equal(t, 7*time.Hour, peek(t, here, "k", 0).ResetAfter)
+	cancelLater()
+	require.ErrorIs(t, <-second, context.Canceled)
+	awaitBooking(t, here, 6*time.Hour)
+}
+
+func TestAWaiterCancelledWhileItsCallIsOnItsWayCostsNothing(t *testing.T) {
+	server := redistest.Start(t)
+	_, frozen := stoppedClock()
+	l := machine(t, server, slow(5), frozen)
+	take(t, l, "k", 1)
+	before := server.ScriptCalls()
+	server.Freeze()
+	ctx, cancel := context.WithTimeout(t.Context(), 100*ms)
+	defer cancel()
+	require.ErrorIs(t, l.WaitN(ctx, "k", 2), context.DeadlineExceeded)
+	server.Thaw()
+	redistest.Await(t, "it was charged and undone", func() bool { return server.ScriptCalls() == before+2 })
+	assert.EqualValues(t, 4, peek(t, l, "k", 1).Remaining)
+}
+
+func TestTakeAllAcrossRedisAndMemory(t *testing.T) {
+	firm := machine(t, redistest.Start(t), slow(10))
+	users := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](slow(5))))
+	for user, calls := range map[string]int{"a": 8, "b": 5} {
+		passed := 0
+		for range calls {
+			if sluice.Must(sluice.TakeAll(t.Context(), sluice.Claim{Store: firm, Key: "firm", N: 1}, sluice.Claim{Store: users, Key: user, N: 1})).Allowed {
+				passed++
+			}
+		}
+		assert.Equal(t, 5, passed, user)
+	}
+}
