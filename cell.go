@@ -73,9 +73,10 @@ func (c *cell) setPlan(p *plan, renew func(next *row)) bool {
 	})
 }
 
-// dropIfIdle empties the cell if its state was the same as new at idleAt, and if wanted still agrees.
+// dropIfIdle empties the cell if its state has been the same as new for the grace, and if wanted still agrees.
 // It returns the row that it dropped, or nil.
-func (c *cell) dropIfIdle(idleAt time.Duration, wanted func(*row) bool) *row {
+func (c *cell) dropIfIdle(now, grace time.Duration, wanted func(*row) bool) *row {
+	idleAt := now - grace
 	if r := c.load(); r == nil || !wanted(r) || !r.plan.Idle(r.state, idleAt) {
 		return nil
 	}
@@ -89,7 +90,7 @@ func (c *cell) dropIfIdle(idleAt time.Duration, wanted func(*row) bool) *row {
 	r.plan.Move(moved, r.state)
 	if r.plan.Idle(moved, idleAt) {
 		if !r.plan.stateless {
-			r.plan.clock.NeverBefore(idleAt)
+			r.plan.clock.NeverBefore(now)
 		}
 		if c.row.CompareAndSwap(r, nil) {
 			return r

@@ -1,6 +1,10 @@
 package sluice
 
-import "time"
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/step"
+)
 
 // Decision is a limiter's whole answer to one request.
 type Decision struct {
@@ -22,4 +26,15 @@ type Decision struct {
 	// Rule is the rule that decided. For [All] it is the tightest member: the one with the longest
 	// RetryAfter if refused, else the least Remaining, else the first.
 	Rule Rule
+}
+
+// set fills in a zero Decision from the results of a step. Call it on a named result: a Decision that is
+// built apart and then copied stalls the CPU for as long as the rest of the call takes.
+func (d *Decision) set(by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	d.Remaining, d.ResetAfter, d.Rule = remaining, resetAfter, by
+	if outcome == step.Admitted {
+		d.Allowed, d.Delay = true, wait
+	} else {
+		d.RetryAfter = wait
+	}
 }

@@ -66,13 +66,15 @@ func (k *Keyed[K]) Allow(key K) bool { return k.rows.allow(k.hasher.Hash(key), 1
 func (k *Keyed[K]) AllowN(key K, n int64) bool { return k.rows.allow(k.hasher.Hash(key), n) }
 
 // Take is [Limiter.Take] for key.
-func (k *Keyed[K]) Take(key K, n int64) Decision {
-	return decision(k.rows.judge(k.hasher.Hash(key), n, step.Take, nil))
+func (k *Keyed[K]) Take(key K, n int64) (d Decision) {
+	d.set(k.rows.judge(k.hasher.Hash(key), n, step.Take))
+	return d
 }
 
 // Peek is [Limiter.Peek] for key. It does not add the key.
-func (k *Keyed[K]) Peek(key K, n int64) Decision {
-	return decision(k.rows.judge(k.hasher.Hash(key), n, step.Peek, nil))
+func (k *Keyed[K]) Peek(key K, n int64) (d Decision) {
+	d.set(k.rows.judge(k.hasher.Hash(key), n, step.Peek))
+	return d
 }
 
 // Wait is [Limiter.Wait] for key.
@@ -87,20 +89,20 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 	if rows.waiters.Find(hash) == nil && rows.allow(hash, n) {
 		return nil
 	}
-	first, _, _ := rows.look(hash)
+	first, _ := rows.look(hash)
 	return rows.waiters.wait(ctx, hash, n, first, func() (row, error) { return rows.locate(hash), nil })
 }
 
 // Charge is [Limiter.Charge] for key.
 func (k *Keyed[K]) Charge(key K, n int64) time.Duration {
-	_, _, _, wait, _ := k.rows.judge(k.hasher.Hash(key), n, step.Charge, nil)
+	_, _, _, wait, _ := k.rows.judge(k.hasher.Hash(key), n, step.Charge)
 	return wait
 }
 
 // Refund is [Limiter.Refund] for key.
 func (k *Keyed[K]) Refund(key K, n int64) {
 	hash := k.hasher.Hash(key)
-	if r, held, _ := k.rows.look(hash); held {
+	if r, held := k.rows.look(hash); held {
 		refund(r, n)
 		k.rows.waiters.Find(hash).Kick()
 	}
@@ -143,46 +145,60 @@ func (k *Keyed[K]) Stats() Stats {
 	return k.rows.table.Stats()
 }
 
-func (k *keyedRows) row(hash uint64, p *plan, state []word.Word) row {
-	return row{plan: p, state: state, home: k, hash: hash, expires: Never}
+// point sets a zero row. As with a Decision, building one apart and copying it would stall the CPU.
+func (k *keyedRows) point(r *row, hash uint64, p *plan, state []word.Word) {
+	r.plan, r.state, r.home, r.hash, r.expires = p, state, k, hash, Never
 }
 
-func (k *keyedRows) locate(hash uint64) row {
+func (k *keyedRows) locate(hash uint64) (r row) {
 	p, state := k.table.Hold(hash)
-	return k.row(hash, p, state)
+	k.point(&r, hash, p, state)
+	return r
 }
 
 // look returns the key's row if it is held, and else that of a newcomer, which must not be charged.
-func (k *keyedRows) look(hash uint64) (r row, held, inDebt bool) {
+func (k *keyedRows) look(hash uint64) (r row, held bool) {
 	k.table.Tend()
-	p, state, held, inDebt := k.table.Look(hash)
-	return k.row(hash, p, state), held, inDebt
+	p, state, held, _ := k.table.Look(hash)
+	k.point(&r, hash, p, state)
+	return r, held
 }
 
 func (k *keyedRows) allow(hash uint64, n int64) bool {
 	if p, state := k.table.Find(hash); state != nil && !p.clock.Manual() {
-		r := row{plan: p, state: state, home: k, hash: hash, expires: Never}
+		var r row
+		k.point(&r, hash, p, state)
 		return r.allow(n)
 	}
-	_, outcome, _, _, _ := k.judge(hash, n, step.Allow, nil)
+	_, outcome, _, _, _ := k.judgeFully(hash, n, step.Allow, nil)
 	return outcome == step.Admitted
 }
 
-func (k *keyedRows) judge(hash uint64, n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (k *keyedRows) judge(hash uint64, n int64, mode step.Mode) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	if p, state := k.table.Find(hash); state != nil && !p.clock.Manual() {
+		var r row
+		k.point(&r, hash, p, state)
+		return r.judge(n, mode)
+	}
+	return k.judgeFully(hash, n, mode, nil)
+}
+
+func (k *keyedRows) judgeFully(hash uint64, n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	k.table.Tend()
+	var r row
 	p, state, held, inDebt := k.table.Look(hash)
-	r := row{plan: p, state: state, home: k, hash: hash, expires: Never}
+	k.point(&r, hash, p, state)
 	if held {
-		return r.judge(n, mode, taken)
+		return r.judgeFully(n, mode, taken)
 	}
 	// A key is added only to be charged, so that refusals and looks take no room.
-	charges := mode&step.Write != 0 && n > 0 && !p.stateless
+	charges := mode&step.Write != 0 && n > 0 && p.capacity > 0 && !p.stateless
 	if !charges || mode&step.Force == 0 && (inDebt || n > p.capacity) {
-		by, outcome, remaining, wait, resetAfter = r.judge(n, mode&^(step.Write|step.Force), nil)
+		by, outcome, remaining, wait, resetAfter = r.judge(n, mode&^(step.Write|step.Force))
 		if !charges || outcome == step.Refused {
 			return by, outcome, remaining, wait, resetAfter
 		}
 	}
 	r.plan, r.state = k.table.Hold(hash)
-	return r.judge(n, mode, taken)
+	return r.judgeFully(n, mode, taken)
 }

@@ -18,12 +18,14 @@ func AsStore(k *Keyed[string]) Store {
 
 type keyedStore struct{ *Keyed[string] }
 
-func (s keyedStore) Take(_ context.Context, key string, n int64) (Decision, error) {
-	return decision(s.rows.judge(s.hasher.Hash(key), n, step.Take, nil)), nil
+func (s keyedStore) Take(_ context.Context, key string, n int64) (d Decision, _ error) {
+	d.set(s.rows.judge(s.hasher.Hash(key), n, step.Take))
+	return d, nil
 }
 
-func (s keyedStore) Peek(_ context.Context, key string, n int64) (Decision, error) {
-	return decision(s.rows.judge(s.hasher.Hash(key), n, step.Peek, nil)), nil
+func (s keyedStore) Peek(_ context.Context, key string, n int64) (d Decision, _ error) {
+	d.set(s.rows.judge(s.hasher.Hash(key), n, step.Peek))
+	return d, nil
 }
 
 func (s keyedStore) Charge(_ context.Context, key string, n int64) (time.Duration, error) {
@@ -40,16 +42,16 @@ func (s keyedStore) Reset(_ context.Context, key string) error {
 	return nil
 }
 
-func (s keyedStore) TakeWithUndo(_ context.Context, key string, n int64) (Decision, Undo, error) {
+func (s keyedStore) TakeWithUndo(_ context.Context, key string, n int64) (d Decision, _ Undo, _ error) {
 	var taken receipt
 	hash := s.hasher.Hash(key)
-	d := decision(s.rows.judge(hash, n, step.Take, &taken))
+	d.set(s.rows.judgeFully(hash, n, step.Take, &taken))
 	if !d.Allowed {
 		return d, nil, nil
 	}
 	kept := taken
 	return d, func(context.Context) error {
-		if r, held, _ := s.rows.look(hash); held {
+		if r, held := s.rows.look(hash); held {
 			undo(r, n, kept)
 			s.rows.waiters.Find(hash).Kick()
 		}

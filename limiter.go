@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
+	"github.com/sluice/sluice/sharded"
 )
 
 // A cache line is this many words.
@@ -60,6 +61,9 @@ func (l *Limiter) compile(rule Rule, c *clock.Clock) (*plan, error) {
 func (l *Limiter) renew(r *row) {
 	words := r.plan.words
 	r.state = make([]word.Word, words, (words+lineWords-1)/lineWords*lineWords)
+	if l.striped {
+		r.stripes = sharded.NewStripes(r.plan.members[0].meter, &r.state[0])
+	}
 }
 
 // Allow reports whether one unit may go right now, and if so charges it. A [LeakyBucket] says yes only
@@ -71,13 +75,15 @@ func (l *Limiter) AllowN(n int64) bool { return l.cell.row.Load().allow(n) }
 
 // Take charges n units if they fit, and says how things stand. If a [LeakyBucket] allows the request,
 // wait for the Decision's Delay before going ahead.
-func (l *Limiter) Take(n int64) Decision {
-	return decision(l.cell.load().judge(n, step.Take, nil))
+func (l *Limiter) Take(n int64) (d Decision) {
+	d.set(l.cell.load().judge(n, step.Take))
+	return d
 }
 
 // Peek reports whether Take(n) would pass, and charges nothing. Remaining and ResetAfter are as they stand.
-func (l *Limiter) Peek(n int64) Decision {
-	return decision(l.cell.load().judge(n, step.Peek, nil))
+func (l *Limiter) Peek(n int64) (d Decision) {
+	d.set(l.cell.load().judge(n, step.Peek))
+	return d
 }
 
 // Wait is WaitN for one unit.
@@ -103,7 +109,7 @@ func (l *Limiter) WaitN(ctx context.Context, n int64) error {
 //
 // A bucket runs into debt, of up to a year's refill. A window counts up to Limit in its current slot.
 func (l *Limiter) Charge(n int64) time.Duration {
-	_, _, _, wait, _ := l.cell.load().judge(n, step.Charge, nil)
+	_, _, _, wait, _ := l.cell.load().judge(n, step.Charge)
 	return wait
 }
 

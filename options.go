@@ -74,8 +74,8 @@ func WithRuleTTL(d time.Duration) Option {
 // WithStripes spreads one very hot [TokenBucket] over the cores: while the bucket is at least half
 // full, each takes small leases and spends them without touching the shared word.
 //
-// The rule's promise holds. The price is that a request for nearly the whole Burst can be refused while
-// leases are out, and Remaining leaves them out. A Burst too small to split runs unstriped.
+// The rule's promise holds. The price is that, while leases are out, a request for nearly the whole Burst
+// can be refused, and Peek and Remaining count them as spent. A Burst too small to split runs unstriped.
 func WithStripes() Option {
 	return Option{stripesOption, func(s *settings) error {
 		s.striped = true

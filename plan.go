@@ -19,9 +19,11 @@ const maxMembers = 16
 
 // plan is a rule made ready to run on one clock. It is immutable and holds no state.
 type plan struct {
-	// quick is the capacity of a lone meter on the counter clock, which Allow runs inline; else 0.
+	// quick is the capacity of a lone algorithm on the counter clock, which gets a lean first attempt;
+	// else 0. That algorithm is either meter or ring.
 	quick uint64
 	meter *atomic.Meter
+	ring  sliding.Algorithm
 
 	clock     *clock.Clock
 	members   []member
@@ -35,7 +37,7 @@ type plan struct {
 type member struct {
 	rule       Rule
 	algorithm  step.Algorithm
-	bucket     *atomic.Meter // the algorithm, if it is a token or a leaky bucket
+	meter      *atomic.Meter // the algorithm, if it is one
 	first, end int
 }
 
@@ -53,11 +55,9 @@ func compile(rule Rule, c *clock.Clock) (*plan, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidRule, err)
 	}
 	p.rule = cloneRule(rule)
-	if meter, ok := p.members[0].algorithm.(*atomic.Meter); ok && len(p.members) == 1 {
-		p.meter = meter
-		if c.Counted() {
-			p.quick = uint64(p.capacity)
-		}
+	if m := &p.members[0]; len(p.members) == 1 && !p.stateless && c.Counted() {
+		p.quick, p.meter = uint64(p.capacity), m.meter
+		p.ring, _ = m.algorithm.(sliding.Algorithm)
 	}
 	return p, nil
 }
@@ -85,9 +85,7 @@ func (p *plan) add(rule Rule, depth int) error {
 		return err
 	}
 	m := member{rule: rule, algorithm: algorithm, first: p.words, end: p.words + algorithm.Words()}
-	if meter, ok := algorithm.(*atomic.Meter); ok && meter.Bookable() {
-		m.bucket = meter
-	}
+	m.meter, _ = algorithm.(*atomic.Meter)
 	_, isConstant := algorithm.(constant)
 	p.members, p.words = append(p.members, m), m.end
 	p.capacity, p.stateless = min(p.capacity, algorithm.Capacity()), p.stateless && isConstant

@@ -70,26 +70,26 @@ func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), op
 }
 
 // Take is [Limiter.Take] for key.
-func (g *Registry) Take(ctx context.Context, key string, n int64) (Decision, error) {
-	by, outcome, remaining, wait, resetAfter, err := g.judge(ctx, key, n, step.Take, nil)
-	return decision(by, outcome, remaining, wait, resetAfter), err
+func (g *Registry) Take(ctx context.Context, key string, n int64) (d Decision, err error) {
+	d.set(g.judge(ctx, key, n, step.Take, &err))
+	return d, err
 }
 
 // Peek is [Limiter.Peek] for key.
-func (g *Registry) Peek(ctx context.Context, key string, n int64) (Decision, error) {
-	by, outcome, remaining, wait, resetAfter, err := g.judge(ctx, key, n, step.Peek, nil)
-	return decision(by, outcome, remaining, wait, resetAfter), err
+func (g *Registry) Peek(ctx context.Context, key string, n int64) (d Decision, err error) {
+	d.set(g.judge(ctx, key, n, step.Peek, &err))
+	return d, err
 }
 
 // TakeWithUndo makes the registry an [Undoer].
-func (g *Registry) TakeWithUndo(ctx context.Context, key string, n int64) (Decision, Undo, error) {
+func (g *Registry) TakeWithUndo(ctx context.Context, key string, n int64) (d Decision, _ Undo, err error) {
 	var taken receipt
-	by, outcome, remaining, wait, resetAfter, err := g.judge(ctx, key, n, step.Take, &taken)
-	if outcome != step.Admitted {
-		return decision(by, outcome, remaining, wait, resetAfter), nil, err
+	g.sweeper.Ride()
+	if d.set(g.judgeFully(ctx, key, n, step.Take, &taken, &err)); !d.Allowed {
+		return d, nil, err
 	}
 	kept := taken
-	return decision(by, outcome, remaining, wait, resetAfter), func(context.Context) error {
+	return d, func(context.Context) error {
 		if r := g.held(key); r != nil {
 			undo(*r, n, kept)
 			g.waiters.Find(key).Kick()
@@ -107,7 +107,8 @@ func (g *Registry) WaitN(ctx context.Context, key string, n int64) error {
 		return err
 	}
 	if g.waiters.Find(key) == nil {
-		if _, outcome, _, _, _, err := g.judge(ctx, key, n, step.Allow, nil); err != nil || outcome == step.Admitted {
+		var err error
+		if _, outcome, _, _, _ := g.judge(ctx, key, n, step.Allow, &err); err != nil || outcome == step.Admitted {
 			return err
 		}
 	}
@@ -119,8 +120,8 @@ func (g *Registry) WaitN(ctx context.Context, key string, n int64) error {
 }
 
 // Charge is [Limiter.Charge] for key.
-func (g *Registry) Charge(ctx context.Context, key string, n int64) (time.Duration, error) {
-	_, _, _, wait, _, err := g.judge(ctx, key, n, step.Charge, nil)
+func (g *Registry) Charge(ctx context.Context, key string, n int64) (wait time.Duration, err error) {
+	_, _, _, wait, _ = g.judge(ctx, key, n, step.Charge, &err)
 	return wait, err
 }
 
@@ -169,7 +170,8 @@ func (g *Registry) All() iter.Seq2[string, Decision] {
 		for key, c := range g.cells.All {
 			for held := c.load(); held != nil; held = c.load() {
 				r := trusted(held)
-				if d := decision(r.judge(1, step.Peek, nil)); d.Rule != nil {
+				var d Decision
+				if d.set(r.judge(1, step.Peek)); d.Rule != nil {
 					if !yield(key, d) {
 						return
 					}
@@ -195,20 +197,28 @@ func trusted(r *row) row {
 	return copied
 }
 
-func (g *Registry) judge(ctx context.Context, key string, n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration, err error) {
+// judge reports a failure through a pointer, so that its results can go straight into a Decision.
+func (g *Registry) judge(ctx context.Context, key string, n int64, mode step.Mode, failure *error) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	g.sweeper.Ride()
-	if r := g.held(key); r != nil {
-		if by, outcome, remaining, wait, resetAfter = r.judge(n, mode, taken); outcome != step.Again {
-			return by, outcome, remaining, wait, resetAfter, nil
+	if c := g.cells.Load(key); c != nil {
+		if r := c.load(); r != nil {
+			if by, outcome, remaining, wait, resetAfter = r.judge(n, mode); outcome != step.Again {
+				return by, outcome, remaining, wait, resetAfter
+			}
 		}
 	}
+	return g.judgeFully(ctx, key, n, mode, nil, failure)
+}
+
+func (g *Registry) judgeFully(ctx context.Context, key string, n int64, mode step.Mode, taken *receipt, failure *error) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	for {
 		r, err := g.resolve(ctx, key)
 		if err != nil {
-			return nil, step.Refused, 0, 0, 0, err
+			*failure = err
+			return nil, step.Refused, 0, 0, 0
 		}
-		if by, outcome, remaining, wait, resetAfter = r.judge(n, mode, taken); outcome != step.Again {
-			return by, outcome, remaining, wait, resetAfter, nil
+		if by, outcome, remaining, wait, resetAfter = r.judgeFully(n, mode, taken); outcome != step.Again {
+			return by, outcome, remaining, wait, resetAfter
 		}
 	}
 }

@@ -4,17 +4,20 @@ package sluice
 
 import (
 	"math"
+	"strings"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"github.com/sluice/sluice/internal/sweep"
+	"github.com/sluice/sluice/internal/word"
 	"github.com/sluice/sluice/sharded"
 )
 
 const (
 	// keyOverhead is about what a key takes beside its text and its state: its cell, its row, and its
 	// share of a map that has just doubled.
-	keyOverhead = 160
+	keyOverhead = 192
 
 	// A search for room stops once it has freed one key in this many.
 	freeOneIn = 16
@@ -23,6 +26,31 @@ const (
 	// for each key held. That keeps searching under a tenth of a core.
 	searchPausePerKey = time.Microsecond
 )
+
+// keyCell is a key's cell with its first row, and its state and text if they are small. Each pointer
+// that a call follows is then to memory that the CPU is already fetching.
+type keyCell struct {
+	text  [40]byte
+	cell  cell
+	first row
+	state [1]word.Word
+}
+
+// newKeyCell returns the cell of a new key, and a copy of the key that keeps no buffer of the caller's.
+func newKeyCell(key string, p *plan, expires time.Duration) (c *cell, ownKey string) {
+	k := new(keyCell)
+	r := &k.first
+	if r.state = k.state[:]; p.words > len(k.state) {
+		// A row of its own, so that the cell does not keep a large state after it is replaced.
+		r = &row{state: make([]word.Word, p.words)}
+	}
+	r.plan, r.home, r.expires = p, &k.cell, expires
+	k.cell.row.Store(r)
+	if len(key) > len(k.text) {
+		return &k.cell, strings.Clone(key)
+	}
+	return &k.cell, unsafe.String(&k.text[0], copy(k.text[:], key))
+}
 
 type registryRoom struct {
 	maxKeys      int64 // 0 to cap the bytes instead
@@ -73,10 +101,10 @@ func (g *Registry) reserve(key string, p *plan) bool {
 		wanted, freed := keys/freeOneIn+1, int64(0)
 		// A stateless key displaces others of its kind only when they are many: a search reads every key.
 		if stateless := g.room.stateless.Load(); stateless >= wanted || stateless > 0 && !p.stateless {
-			freed = g.drop(now, wanted, &g.room.droppedAtCap, func(r *row) bool { return r.plan.stateless })
+			freed = g.drop(now, 0, wanted, &g.room.droppedAtCap, func(r *row) bool { return r.plan.stateless })
 		}
 		if freed == 0 && now >= g.room.nextSearch {
-			freed = g.drop(now, wanted, &g.room.droppedIdle, func(r *row) bool { return !r.plan.stateless })
+			freed = g.drop(now, 0, wanted, &g.room.droppedIdle, func(r *row) bool { return !r.plan.stateless })
 			if freed < wanted {
 				g.room.nextSearch = now + time.Duration(keys)*searchPausePerKey
 			}
@@ -88,10 +116,10 @@ func (g *Registry) reserve(key string, p *plan) bool {
 	return true
 }
 
-// drop drops up to most of the wanted keys that were idle at idleAt, and returns how many.
-func (g *Registry) drop(idleAt time.Duration, most int64, counter *atomic.Uint64, wanted func(*row) bool) (dropped int64) {
+// drop drops up to most of the wanted keys that have been idle for the grace, and returns how many.
+func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Uint64, wanted func(*row) bool) (dropped int64) {
 	for key, c := range g.cells.All {
-		r := c.dropIfIdle(idleAt, wanted)
+		r := c.dropIfIdle(now, grace, wanted)
 		if r == nil {
 			continue
 		}
@@ -109,7 +137,6 @@ func (g *Registry) drop(idleAt time.Duration, most int64, counter *atomic.Uint64
 
 func (g *Registry) sweep(now time.Duration) {
 	// A key outlasts its rule by the grace, so that one in steady use still has a rule to fall back on.
-	idleAt := now - sweep.Grace
-	g.drop(idleAt, math.MaxInt64, &g.room.droppedIdle, func(r *row) bool { return r.expires <= idleAt })
+	g.drop(now, sweep.Grace, math.MaxInt64, &g.room.droppedIdle, func(r *row) bool { return r.expires <= now-sweep.Grace })
 	g.waiters.Prune()
 }

@@ -7,11 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
-
-	"github.com/sluice/sluice/internal/word"
 )
 
 const (
@@ -156,12 +153,11 @@ func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (row, error
 		g.cells.CompareAndDelete(key, c)
 	}
 
-	c := new(cell)
-	r := &row{plan: p, state: make([]word.Word, p.words), home: c, expires: expires}
-	c.row.Store(r)
+	c, ownKey := newKeyCell(key, p, expires)
+	r := c.load()
 	switch {
 	case g.reserve(key, p):
-		g.cells.LoadOrStore(strings.Clone(key), c)
+		g.cells.LoadOrStore(ownKey, c)
 		g.sweeper.Arm()
 	case !p.stateless:
 		// A stateless rule has nothing to remember, so it is served without being held.

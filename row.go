@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
+	"github.com/sluice/sluice/sharded"
 )
 
 // row is where one limit's state was last seen. It is never changed once others can reach it.
@@ -17,6 +18,7 @@ type row struct {
 	home    home
 	hash    uint64
 	expires time.Duration // when a Registry must ask for the rule again; else Never
+	stripes *sharded.Stripes
 }
 
 // home is the store that can find a state again after it has moved.
@@ -28,11 +30,19 @@ type home interface {
 // marginalWait is how early the cycle counter can be read, at the very worst.
 const marginalWait = time.Microsecond
 
+// allow makes a first attempt with as little as can be around the clock, and leaves the rest to judge.
 func (r *row) allow(n int64) bool {
 	if p := r.plan; uint64(n-1) < p.quick {
 		head := &r.state[0]
 		seen := head.Load()
-		if now, ok := clock.Scale(clock.Counter()); ok {
+		now, ok := clock.Scale(clock.Counter())
+		switch {
+		case !ok:
+		case r.stripes != nil:
+			if r.stripes.Spend(now, n) {
+				return true
+			}
+		case p.meter != nil:
 			mark := p.meter.Mark(now)
 			if p.meter.Fits(seen, mark, n) {
 				if p.meter.Charge(head, seen, mark, n) {
@@ -42,9 +52,14 @@ func (r *row) allow(n int64) bool {
 			} else if p.meter.SurelyRefuses(seen, mark, n) {
 				return false
 			}
+		case seen != word.Moved:
+			if outcome := p.ring.Try(r.state, seen, now, n); outcome != step.Again {
+				return outcome == step.Admitted
+			}
+			word.Backoff(1)
 		}
 	}
-	_, outcome, _, _, _ := r.judge(n, step.Allow, nil)
+	_, outcome, _, _, _ := r.judgeAgain(n, step.Allow)
 	return outcome == step.Admitted
 }
 
@@ -54,9 +69,39 @@ type receipt struct {
 	at   [maxMembers]time.Duration
 }
 
-// judge decides a request, and fills in the receipt if there is one. The outcome is Again only when the
-// row has expired or its key is gone. It returns scalars, since a Decision is slow to pass up.
-func (r *row) judge(n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+// judge decides a request. The outcome is Again only when the row has expired or its key is gone.
+// Like allow, it makes a lean first attempt. It returns scalars, since a Decision is slow to pass up.
+func (r *row) judge(n int64, mode step.Mode) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	if p := r.plan; p.quick != 0 && r.stripes == nil {
+		seen := r.state[0].Load()
+		if now, ok := clock.Scale(clock.Counter()); ok && seen != word.Moved && now < r.expires {
+			m := &p.members[0]
+			if meter := p.meter; meter != nil && mode == step.Take && uint64(n-1) < p.quick {
+				if mark := meter.Mark(now); meter.Fits(seen, mark, n) && meter.Charge(&r.state[0], seen, mark, n) {
+					end := max(seen, mark) + meter.Ticks(n)
+					return m.rule, step.Admitted, meter.Remaining(end - mark), 0, meter.When(end) - now
+				}
+			}
+			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
+			if outcome == step.Again {
+				word.Backoff(1)
+			} else if !m.inDoubt(outcome, wait, mode) {
+				return m.rule, outcome, remaining, wait, resetAfter
+			}
+		}
+	}
+	return r.judgeAgain(n, mode)
+}
+
+func (r *row) judgeAgain(n int64, mode step.Mode) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+	if r.stripes != nil {
+		return r.judgeStriped(n, mode)
+	}
+	return r.judgeFully(n, mode, nil)
+}
+
+// judgeFully is judge for every plan, clock and race. It fills in the receipt if there is one.
+func (r *row) judgeFully(n int64, mode step.Mode, taken *receipt) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	var moved row
 	for losses := 0; r.plan != nil; {
 		p := r.plan
@@ -69,19 +114,13 @@ func (r *row) judge(n int64, mode step.Mode, taken *receipt) (by Rule, outcome s
 			r = &moved
 			continue
 		}
-		now, ok := time.Duration(0), false
-		if p.clock.Counted() {
-			now, ok = clock.Scale(clock.Counter())
-		}
-		if !ok {
-			now = p.clock.Now()
-		}
+		now := p.clock.Now()
 		if now >= r.expires {
 			break
 		}
 		m := &p.members[0]
 		outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
-		if outcome == step.Refused && p.inDoubt(wait, mode) {
+		if m.inDoubt(outcome, wait, mode) && p.clock.Counted() {
 			now = p.clock.Ordered()
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
 		}
@@ -97,17 +136,10 @@ func (r *row) judge(n int64, mode step.Mode, taken *receipt) (by Rule, outcome s
 	return nil, step.Again, 0, 0, 0
 }
 
-// inDoubt reports whether a refusal may be due to the counter being read before the state was.
-func (p *plan) inDoubt(wait time.Duration, mode step.Mode) bool {
-	return wait < marginalWait && mode&step.Force == 0 && p.clock.Counted()
-}
-
-// decision builds a Decision from the results of judge.
-func decision(by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) Decision {
-	if outcome == step.Admitted {
-		return Decision{Allowed: true, Remaining: remaining, Delay: wait, ResetAfter: resetAfter, Rule: by}
-	}
-	return Decision{Remaining: remaining, RetryAfter: wait, ResetAfter: resetAfter, Rule: by}
+// inDoubt reports whether a refusal may be due to the counter being read before the state was. The
+// rings need no second reading: they never judge earlier than their head.
+func (m *member) inDoubt(outcome step.Outcome, wait time.Duration, mode step.Mode) bool {
+	return outcome == step.Refused && wait < marginalWait && mode&step.Force == 0 && m.meter != nil
 }
 
 // follow points a private copy of a row at its moved state. It reports false if the rule has changed or

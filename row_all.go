@@ -25,7 +25,7 @@ type tally struct {
 func (t *tally) add(i int, refused bool, remaining int64, wait, resetAfter time.Duration) {
 	switch {
 	case !t.counted:
-		*t = tally{true, i, refused, remaining, wait, resetAfter}
+		t.counted, t.tightest, t.refused, t.remaining, t.wait = true, i, refused, remaining, wait
 	case refused && (!t.refused || wait > t.wait):
 		t.tightest, t.refused, t.wait = i, true, wait
 	case !refused && !t.refused:
@@ -57,7 +57,7 @@ func (s *snapshot) load(r *row) bool {
 			return false
 		}
 	}
-	s.now = r.plan.clock.Ordered()
+	s.now = r.plan.clock.Now()
 	return true
 }
 
@@ -78,13 +78,18 @@ func judgeAll(r row, n int64, mode step.Mode, taken *receipt) (by Rule, outcome 
 			break
 		}
 		members := r.plan.members
-		t, ok := r.look(&snap, n, mode&^(step.Write|step.Force), nil)
+		var t tally
+		ok := r.look(&t, &snap, n, mode&^(step.Write|step.Force), nil)
+		if ok && members[t.tightest].inDoubt(t.outcome(), t.wait, mode) && r.plan.clock.Counted() {
+			snap.now = r.plan.clock.Ordered()
+			ok = r.look(&t, &snap, n, mode&^step.Write, nil)
+		}
 		if !ok {
 			word.Backoff(losses)
 			continue
 		}
-		if mode&step.Force != 0 || mode&step.Write != 0 && !t.refused {
-			if t, ok = r.chargeEach(&snap, n, mode, nil, t, taken); !ok {
+		if mode.Charges(t.outcome()) && r.plan.capacity > 0 {
+			if !r.chargeEach(&t, &snap, n, mode, nil, taken) {
 				continue
 			}
 		}
@@ -94,7 +99,8 @@ func judgeAll(r row, n int64, mode step.Mode, taken *receipt) (by Rule, outcome 
 }
 
 // look asks the members, but for those to skip, without charging them. It reports false if one changed.
-func (r *row) look(snap *snapshot, n int64, mode step.Mode, skip func(*member) bool) (t tally, ok bool) {
+func (r *row) look(t *tally, snap *snapshot, n int64, mode step.Mode, skip func(*member) bool) bool {
+	*t = tally{}
 	for i := range r.plan.members {
 		m := &r.plan.members[i]
 		if skip != nil && skip(m) {
@@ -102,17 +108,19 @@ func (r *row) look(snap *snapshot, n int64, mode step.Mode, skip func(*member) b
 		}
 		outcome, remaining, wait, resetAfter := m.algorithm.Step(m.of(r.state), snap.seen[i], snap.now, n, mode)
 		if outcome == step.Again {
-			return t, false
+			return false
 		}
 		t.add(i, outcome == step.Refused, remaining, wait, resetAfter)
 	}
-	return t, true
+	return true
 }
 
 // chargeEach charges the members of a private copy of a row, but for those to skip. If one refuses after
-// all, it undoes the rest and returns what was looked at, with that refusal. It reports false if the rule
+// all, it undoes the rest and adds that refusal to the tally of the look. It reports false if the rule
 // changed midway: what was charged by then has been carried over as used, which errs on the safe side.
-func (r *row) chargeEach(snap *snapshot, n int64, mode step.Mode, skip func(*member) bool, looked tally, taken *receipt) (t tally, ok bool) {
+func (r *row) chargeEach(t *tally, snap *snapshot, n int64, mode step.Mode, skip func(*member) bool, taken *receipt) bool {
+	looked := *t
+	*t = tally{}
 	members := r.plan.members
 	taken.plan = r.plan
 	for i := range members {
@@ -126,7 +134,7 @@ func (r *row) chargeEach(snap *snapshot, n int64, mode step.Mode, skip func(*mem
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(state, seen, now, n, mode)
 			return outcome != step.Again
 		}) {
-			return t, false
+			return false
 		}
 		if outcome == step.Refused && mode&step.Force == 0 {
 			for j := 0; j < i && r.plan == taken.plan; j++ {
@@ -134,11 +142,12 @@ func (r *row) chargeEach(snap *snapshot, n int64, mode step.Mode, skip func(*mem
 					r.giveBack(&members[j], n, taken.at[j])
 				}
 			}
-			looked.add(i, true, remaining, wait, resetAfter)
-			return looked, true
+			*t = looked
+			t.add(i, true, remaining, wait, resetAfter)
+			return true
 		}
 		taken.at[i] = now + wait
 		t.add(i, outcome == step.Refused, remaining, wait, resetAfter)
 	}
-	return t, true
+	return true
 }

@@ -67,7 +67,7 @@ func (t throttle) grant(size int) (int, error) {
 }
 
 func (p *plan) onlyWindows() bool {
-	return !slices.ContainsFunc(p.members, func(m member) bool { return m.bucket != nil })
+	return !slices.ContainsFunc(p.members, func(m member) bool { return isBucket(&m) })
 }
 
 type reader struct {

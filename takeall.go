@@ -83,7 +83,8 @@ func tallyOf(decisions []Decision) (t tally) {
 	return t
 }
 
-func combine(decisions []Decision) Decision {
+func combine(decisions []Decision) (whole Decision) {
 	t := tallyOf(decisions)
-	return decision(decisions[t.tightest].Rule, t.outcome(), t.remaining, t.wait, t.resetAfter)
+	whole.set(decisions[t.tightest].Rule, t.outcome(), t.remaining, t.wait, t.resetAfter)
+	return whole
 }

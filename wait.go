@@ -110,8 +110,8 @@ func (t *turn) advance(r row, req *request) (served bool, sleep time.Duration, e
 	if err := req.check(p); err != nil {
 		return false, 0, err
 	}
-	windows, ok := r.look(&snap, req.n, step.Peek, isBucket)
-	if !ok {
+	var windows, whole tally
+	if !r.look(&windows, &snap, req.n, step.Peek, isBucket) {
 		return false, 0, nil
 	}
 
@@ -120,7 +120,7 @@ func (t *turn) advance(r row, req *request) (served bool, sleep time.Duration, e
 		b.hasten(p, &snap)
 	case windows.refused:
 		t.pace = pace{}
-		whole, _ := r.look(&snap, req.n, step.Prompt, nil)
+		r.look(&whole, &snap, req.n, step.Prompt, nil)
 		return false, windows.wait, req.meets(whole.wait)
 	default:
 		start := t.pace.start(p, snap.now, req.queued)
@@ -134,12 +134,10 @@ func (t *turn) advance(r row, req *request) (served bool, sleep time.Duration, e
 		return false, left, req.meets(left)
 	}
 
-	if !windows.refused {
-		if windows, ok = r.chargeEach(&snap, req.n, step.Take, isBucket, windows, new(receipt)); ok && !windows.refused {
-			t.pace.served(p, b.due, snap.now)
-			*b = booking{}
-			return true, 0, nil
-		}
+	if !windows.refused && r.chargeEach(&windows, &snap, req.n, step.Take, isBucket, new(receipt)) && !windows.refused {
+		t.pace.served(p, b.due, snap.now)
+		*b = booking{}
+		return true, 0, nil
 	}
 	b.cancel()
 	return false, 0, nil
@@ -186,8 +184,8 @@ func (t *turn) release() {
 	t.pace = pace{}
 }
 
-func isBucket(m *member) bool { return m.bucket != nil }
+func isBucket(m *member) bool { return m.meter != nil && m.meter.Bookable() }
 
 func (p *plan) hasWindows() bool {
-	return slices.ContainsFunc(p.members, func(m member) bool { return m.bucket == nil })
+	return slices.ContainsFunc(p.members, func(m member) bool { return !isBucket(&m) })
 }

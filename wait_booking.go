@@ -27,7 +27,7 @@ func (b *booking) book(r row, n int64, start time.Duration) bool {
 	var ready [maxMembers]time.Duration
 	for i := range members {
 		if m := &members[i]; isBucket(m) && !r.persist(m, func(state []word.Word, seen uint64) bool {
-			outcome, _, wait, _ := m.bucket.Step(state, seen, start, n, step.Charge)
+			outcome, _, wait, _ := m.meter.Step(state, seen, start, n, step.Charge)
 			ready[i] = start + wait
 			return outcome != step.Again
 		}) {
@@ -37,7 +37,7 @@ func (b *booking) book(r row, n int64, start time.Duration) bool {
 	}
 	for i := range members {
 		if m := &members[i]; isBucket(m) && ready[i] < b.due && !r.persist(m, func(state []word.Word, seen uint64) bool {
-			b.postponed[i].from, b.postponed[i].to = seen, m.bucket.Postponed(seen, n, b.due)
+			b.postponed[i].from, b.postponed[i].to = seen, m.meter.Postponed(seen, n, b.due)
 			return state[0].CompareAndSwap(seen, b.postponed[i].to)
 		}) {
 			return false
@@ -52,7 +52,7 @@ func (b *booking) hasten(p *plan, snap *snapshot) {
 	solvent := snap.now
 	for i := range p.members {
 		if m := &p.members[i]; isBucket(m) {
-			solvent = max(solvent, m.bucket.Solvent(snap.seen[i]))
+			solvent = max(solvent, m.meter.Solvent(snap.seen[i]))
 		}
 	}
 	b.due = min(b.due, solvent)
@@ -63,7 +63,7 @@ func (b *booking) without(i int, m *member, seen uint64) uint64 {
 	if !b.open() || !isBucket(m) {
 		return seen
 	}
-	return m.bucket.Without(seen-min(seen, b.postponed[i].to-b.postponed[i].from), b.n)
+	return m.meter.Without(seen-min(seen, b.postponed[i].to-b.postponed[i].from), b.n)
 }
 
 // cancel gives back what the booking still holds, if there is one.

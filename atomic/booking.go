@@ -20,5 +20,5 @@ func (m *Meter) Solvent(seen uint64) time.Duration {
 	if seen <= m.room(0) {
 		return 0
 	}
-	return m.when(seen - m.room(0))
+	return m.When(seen - m.room(0))
 }

@@ -33,7 +33,9 @@ type Meter struct {
 	maxLevel uint64 // where debt saturates
 	doubt    uint64 // a refusal by no more than this many ticks may be due to an early reading of the clock
 	promptly uint64 // masks the level at which a request passes without delay: none of it if leaky
-	windowed bool
+
+	windowed        bool
+	nanosecondTicks bool
 
 	grid    step.Grid
 	perUnit intmath.Ratio // 1/unit
@@ -63,19 +65,27 @@ func (m *Meter) Mark(now time.Duration) uint64 {
 	return uint64(now)*m.whole + hi
 }
 
-// Fits, Charge and SurelyRefuses are Allow in pieces small enough to inline, for 1 ≤ n ≤ Capacity.
+// The next few methods are Step in pieces small enough to inline, for 1 ≤ n ≤ Capacity.
+
+// Ticks returns n units in ticks.
+func (m *Meter) Ticks(n int64) uint64 { return uint64(n) * m.unit }
+
+// Remaining returns the units that fit above a level of ticks.
+func (m *Meter) Remaining(level uint64) int64 {
+	return int64(m.perUnit.Of(m.size - min(level, m.size)))
+}
 
 // Fits reports whether n units may go at once, if the word is seen.
-func (m *Meter) Fits(seen, mark uint64, n int64) bool { return seen <= mark+m.room(uint64(n)*m.unit) }
+func (m *Meter) Fits(seen, mark uint64, n int64) bool { return seen <= mark+m.room(m.Ticks(n)) }
 
 // Charge charges n units that fit. It reports false if the word is no longer seen.
 func (m *Meter) Charge(state *Word, seen, mark uint64, n int64) bool {
-	return state.CompareAndSwap(seen, max(seen, mark)+uint64(n)*m.unit)
+	return state.CompareAndSwap(seen, max(seen, mark)+m.Ticks(n))
 }
 
 // SurelyRefuses reports whether Allow refuses n, even if the clock was read a moment before seen.
 func (m *Meter) SurelyRefuses(seen, mark uint64, n int64) bool {
-	return seen > mark+m.room(uint64(n)*m.unit)+m.doubt && seen <= mark+m.maxLevel
+	return seen > mark+m.room(m.Ticks(n))+m.doubt && seen <= mark+m.maxLevel
 }
 
 // room is the highest level at which a cost passes without delay.
@@ -90,8 +100,10 @@ func (m *Meter) Step(state []Word, seen uint64, now time.Duration, n int64, mode
 	outcome, wait, answered := step.Screen(n, int64(m.capacity), mode)
 	if !answered {
 		cost := m.cost(n)
-		outcome, wait = m.judge(end, mark, now, cost, mode)
-		if mode&step.Force != 0 || mode&step.Write != 0 && outcome == step.Admitted {
+		if outcome = step.Admitted; cost > m.size || end-mark > m.room(cost) {
+			outcome, wait = m.judge(end, mark, now, cost, mode)
+		}
+		if mode.Charges(outcome) {
 			end = max(end, min(end+cost, mark+m.maxLevel))
 			if !state[0].CompareAndSwap(seen, end) {
 				return step.Again, 0, 0, 0
@@ -101,26 +113,22 @@ func (m *Meter) Step(state []Word, seen uint64, now time.Duration, n int64, mode
 	if end == mark || mode&step.Terse != 0 {
 		return outcome, int64(m.capacity), wait, 0
 	}
-	return outcome, int64(m.perUnit.Of(m.size - min(end-mark, m.size))), wait, m.when(end) - now
+	return outcome, m.Remaining(end - mark), wait, m.When(end) - now
 }
 
+// judge answers a request that cannot go at once.
 func (m *Meter) judge(end, mark uint64, now time.Duration, cost uint64, mode step.Mode) (step.Outcome, time.Duration) {
-	queued := m.Leaky() && end > mark
-	switch fits := end-mark+cost <= m.size; {
-	case fits && !queued:
-		return step.Admitted, 0
-	case queued && mode&step.Prompt != 0:
-		return step.Refused, m.when(end) - now
-	case fits:
-		return step.Admitted, m.when(end) - now
-	case m.Leaky() && mode&step.Force != 0:
-		return step.Refused, 0
+	switch {
+	case m.Leaky() && mode&step.Prompt != 0:
+		return step.Refused, max(m.When(end)-now, 0)
+	case m.Leaky() && end-mark+cost <= m.size:
+		return step.Admitted, m.When(end) - now
 	case m.windowed && cost > m.size:
 		return step.Refused, step.Never
-	case m.windowed:
-		return step.Refused, m.when(end+cost-m.size) - now
+	case mode&step.Force != 0 && !m.windowed:
+		return step.Refused, m.When(max(end, min(end+cost, mark+m.maxLevel))-m.size) - now
 	}
-	return step.Refused, m.when(max(end, min(end+cost, mark+m.maxLevel))-m.size) - now
+	return step.Refused, m.When(end+cost-m.size) - now
 }
 
 // cost returns n > 0 units in ticks, cut to just over the deepest debt.
@@ -132,13 +140,17 @@ func (m *Meter) cost(n int64) uint64 {
 	return cost
 }
 
-// when returns the first time at which the mark has reached tick, for tick > 0.
-func (m *Meter) when(tick uint64) time.Duration {
-	switch {
-	case m.windowed:
-		return m.grid.Start(m.perTick.Of(tick-1) + 1)
-	case m.whole == 1 && m.fraction == 0:
+// When returns the first time at which the mark has reached tick.
+func (m *Meter) When(tick uint64) time.Duration {
+	if m.nanosecondTicks {
 		return time.Duration(tick)
+	}
+	return m.search(tick)
+}
+
+func (m *Meter) search(tick uint64) time.Duration {
+	if m.windowed {
+		return m.grid.EvenStart(m.perTick.Of(tick + m.size - 1))
 	}
 	// The estimate is within 2 ns. Mark has the last word, so that a retry at this time passes.
 	t := max(time.Duration(m.perTick.Of(tick))-1, 0)

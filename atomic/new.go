@@ -63,6 +63,7 @@ func newBucket(limit int64, per time.Duration, capacityField string, capacity in
 	// Rounded up, so that Per is never a tick short. The excess is under a tick in 500 years.
 	fraction, remainder := bits.Div64(ticksInPer%uint64(per), 0, uint64(per))
 	m.fraction = fraction + min(remainder, 1)
+	m.nanosecondTicks = ticksInPer == uint64(per)
 	m.maxLevel = m.size + ticksIn(step.Year)
 	m.horizon = step.NewHorizon(intmath.Floor(math.MaxInt64-m.maxLevel-ticksIn(earlyReading), uint64(per), ticksInPer))
 	if unit <= ticksIn(earlyReadingGap) {

@@ -33,7 +33,7 @@ func (t *Table[A]) makeRoom(s *shard[A]) {
 	}
 	now, held := t.clock.Now(), s.keys
 	wanted := max(held/evictOneIn, 1)
-	c := t.unload(now, s)
+	c := t.unload(now, 0, s)
 	if idle := held - c.keys(); 4*idle < wanted {
 		t.evict(&c, held-wanted, now)
 	}
@@ -42,7 +42,7 @@ func (t *Table[A]) makeRoom(s *shard[A]) {
 
 // grow rebuilds a locked shard with room for more keys, and unlocks it.
 func (t *Table[A]) grow(s *shard[A]) {
-	c := t.unload(t.clock.Now()-sweep.Grace, s)
+	c := t.unload(t.clock.Now(), sweep.Grace, s)
 	t.reload(&c, s.depth, s)
 }
 
@@ -98,21 +98,20 @@ func (t *Table[A]) sweep(now time.Duration) {
 		return
 	}
 	defer t.upkeep.Unlock()
-	idleAt := now - sweep.Grace
 	t.eachShard(func(s *shard[A]) {
 		idle := 0
 		for _, state := range s.states {
-			if s.algorithm.Idle(state, idleAt) {
+			if s.algorithm.Idle(state, now-sweep.Grace) {
 				idle++
 			}
 		}
 		if idle > 0 && idle*sweepOneIn >= s.keys {
-			c := t.unload(idleAt, s)
+			c := t.unload(now, sweep.Grace, s)
 			t.reload(&c, s.depth, s)
 		} else {
 			s.mu.Unlock()
 		}
-		t.merge(s.first+s.width()-1, idleAt)
+		t.merge(s.first+s.width()-1, now)
 	})
 	t.shrinkDirectory()
 	if t.config.OnSweep != nil {
@@ -122,7 +121,7 @@ func (t *Table[A]) sweep(now time.Duration) {
 
 // merge joins the shard that has hash with the one before it, for as long as they are the two halves
 // of a small one.
-func (t *Table[A]) merge(hash uint64, idleAt time.Duration) {
+func (t *Table[A]) merge(hash uint64, now time.Duration) {
 	for {
 		upper := t.lock(hash)
 		if upper.first&upper.width() == 0 {
@@ -135,7 +134,7 @@ func (t *Table[A]) merge(hash uint64, idleAt time.Duration) {
 			upper.mu.Unlock()
 			return
 		}
-		c := t.unload(idleAt, lower, upper)
+		c := t.unload(now, sweep.Grace, lower, upper)
 		t.reload(&c, upper.depth-1, lower, upper)
 	}
 }
@@ -151,7 +150,7 @@ func (t *Table[A]) Convert(next A, inherit func(dst []Word, from A, src []Word, 
 	blank, keys := make([]Word, next.Words()), t.keys.Load()
 
 	t.eachShard(func(s *shard[A]) {
-		old := t.unload(t.clock.Now()-sweep.Grace, s)
+		old := t.unload(t.clock.Now(), sweep.Grace, s)
 		// Read after the move, so that no charge is later than the change.
 		now := t.clock.Now()
 		if keys > maxKeys {

@@ -52,8 +52,9 @@ func (c *cargo[A]) cover(state []Word, now time.Duration) {
 	c.algorithm.Cover(c.envelope, state, now)
 }
 
-// unload moves every key out of some locked shards, and drops those that were idle at idleAt.
-func (t *Table[A]) unload(idleAt time.Duration, shards ...*shard[A]) cargo[A] {
+// unload moves every key out of some locked shards, and drops those that have been idle for the grace.
+func (t *Table[A]) unload(now, grace time.Duration, shards ...*shard[A]) cargo[A] {
+	idleAt := now - grace
 	c := cargo[A]{algorithm: shards[0].algorithm, stride: int(shards[0].stride), blank: shards[0].blank, buffer: buffers.Get().(*[]Word)}
 	held, end, forgotten := 0, 0, false
 	for _, s := range shards {
@@ -77,7 +78,7 @@ func (t *Table[A]) unload(idleAt time.Duration, shards ...*shard[A]) cargo[A] {
 	}
 	c.slots = (*c.buffer)[:end]
 	if idle := held - c.keys(); idle > 0 || forgotten {
-		t.clock.NeverBefore(idleAt)
+		t.clock.NeverBefore(now)
 		t.keys.Add(-int64(idle))
 		t.droppedIdle.Add(uint64(idle))
 	}

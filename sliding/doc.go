@@ -20,7 +20,12 @@ import (
 type Word = word.Word
 
 // Algorithm is a [*Window], a [*Weighted] or a [*Log].
-type Algorithm = step.Algorithm
+type Algorithm interface {
+	step.Algorithm
+
+	// Try is Step for Allow, for 1 ≤ n ≤ Capacity and a time within 25 years, with its commonest cases cut short.
+	Try(state []Word, seen uint64, now time.Duration, n int64) step.Outcome
+}
 
 // Never is the wait of a request that cannot fit.
 const Never = step.Never

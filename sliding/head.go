@@ -68,7 +68,10 @@ func (s *slotted) Undo(state []Word, seen uint64, now time.Duration, n int64, at
 	return state[0].CompareAndSwap(seen, seen-min(uint64(n), count))
 }
 
-// charges reports whether a step in this mode, with this outcome, writes.
-func charges(mode step.Mode, outcome step.Outcome) bool {
-	return mode&step.Force != 0 || mode&step.Write != 0 && outcome == step.Admitted
+// swap is the compare-and-swap that admits a request.
+func swap(state []Word, seen, next uint64) step.Outcome {
+	if state[0].CompareAndSwap(seen, next) {
+		return step.Admitted
+	}
+	return step.Again
 }

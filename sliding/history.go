@@ -29,7 +29,7 @@ func (h history) add(at time.Duration, n int64) history {
 }
 
 // usedAt is what a state has used, as one charge at now.
-func usedAt(a Algorithm, state []Word, now time.Duration) history {
+func usedAt(a step.Algorithm, state []Word, now time.Duration) history {
 	return history{}.add(now, a.Used(state, now).Ceil())
 }
 
@@ -54,7 +54,7 @@ func (h history) without(n int64) history {
 }
 
 // replay sets state to the newest units of h, as many as the capacity.
-func replay(a Algorithm, state []Word, h history) {
+func replay(a step.Algorithm, state []Word, h history) {
 	room := a.Capacity()
 	for i := range h {
 		h[i].n = min(h[i].n, room)

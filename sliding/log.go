@@ -83,6 +83,12 @@ func unlock(state []Word, seen uint64, oldest int) {
 	state[0].Store((seen&^(logVersionUnit-1)+logVersionUnit)&^locked | uint64(oldest))
 }
 
+// Try is Step for Allow.
+func (l *Log) Try(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
+	outcome, _, _, _ := l.Step(state, seen, now, n, step.Allow)
+	return outcome
+}
+
 // Step makes one attempt at a request, from the head seen before the clock was read.
 func (l *Log) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	if seen&locked != 0 {
@@ -106,7 +112,7 @@ func (l *Log) Step(state []Word, seen uint64, now time.Duration, n int64, mode s
 		default:
 			outcome = step.Admitted
 		}
-		if charges(mode, outcome) {
+		if mode.Charges(outcome) {
 			if !state[0].CompareAndSwap(seen, seen|locked) {
 				return step.Again, 0, 0, 0
 			}
@@ -181,7 +187,7 @@ func (l *Log) Cover(dst, src []Word, now time.Duration) {
 }
 
 // Inherit sets the new state dst to carry on from src. A log of the same period keeps its history.
-func (l *Log) Inherit(dst []Word, from Algorithm, src []Word, now time.Duration) {
+func (l *Log) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
 	old, ok := from.(*Log)
 	if !ok || old.per != l.per {
 		replay(l, dst, usedAt(from, src, now))

@@ -56,11 +56,36 @@ func (w *Weighted) counts(state []Word, seen uint64, now time.Duration) (window,
 			return window, 0, 0, true
 		}
 	}
+	previous, ok = w.before(state, base)
+	return window, current, previous, ok
+}
+
+// before returns the count of the window before base, in which the head was seen open.
+func (w *Weighted) before(state []Word, base uint64) (previous uint64, ok bool) {
 	earlier := state[previousWord].Load()
 	if previous = earlier + w.radix - base; previous >= w.radix {
 		previous = 0
 	}
-	return window, current, previous, earlier < base || earlier == 0
+	return previous, earlier < base || earlier == 0
+}
+
+// fits reports whether the estimate is within the limit.
+func (w *Weighted) fits(current, previous, toCome uint64) bool {
+	return current <= w.limit && intmath.ProductAtMost(previous, toCome, w.limit-current, uint64(w.per))
+}
+
+// Try is Step for Allow.
+func (w *Weighted) Try(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
+	window := w.grid.Slot(now)
+	base := window * w.radix
+	if previous, ok := w.before(state, base); ok && seen-base < w.radix {
+		if after := seen - base + uint64(n); after+previous <= w.limit || w.fits(after, previous, w.toCome(window, now)) {
+			return swap(state, seen, seen+uint64(n))
+		}
+		return step.Refused
+	}
+	outcome, _, _, _ := w.Step(state, seen, now, n, step.Allow)
+	return outcome
 }
 
 // Step makes one attempt at a request, from the head seen before the clock was read.
@@ -70,14 +95,14 @@ func (w *Weighted) Step(state []Word, seen uint64, now time.Duration, n int64, m
 	if !ok {
 		return step.Again, 0, 0, 0
 	}
-	end := w.grid.Start(window + 1)
+	end := w.grid.EvenStart(window + 1)
 	toCome, per := uint64(min(end-now, w.per)), uint64(w.per)
 
 	outcome, wait, answered := step.Screen(n, int64(w.limit), mode)
 	if !answered {
 		cost := uint64(n)
 		switch {
-		case current+cost <= w.limit && intmath.ProductAtMost(previous, toCome, w.limit-current-cost, per):
+		case w.fits(current+cost, previous, toCome):
 			outcome = step.Admitted
 		case cost > w.limit || mode&step.Terse != 0:
 			outcome, wait = step.Refused, step.Never
@@ -86,7 +111,7 @@ func (w *Weighted) Step(state []Word, seen uint64, now time.Duration, n int64, m
 		default:
 			outcome, wait = step.Refused, end+w.per-time.Duration(intmath.Floor(w.limit-cost, per, current))-now
 		}
-		if charges(mode, outcome) {
+		if mode.Charges(outcome) {
 			base := window * w.radix
 			current = min(current+cost, w.limit)
 			if seen-base >= w.radix {
@@ -139,7 +164,7 @@ func (w *Weighted) Used(state []Word, now time.Duration) step.Usage {
 }
 
 func (w *Weighted) toCome(window uint64, now time.Duration) uint64 {
-	return uint64(min(w.grid.Start(window+1)-now, w.per))
+	return uint64(min(w.grid.EvenStart(window+1)-now, w.per))
 }
 
 // Cover raises dst so that it always owes at least what src would.
@@ -147,7 +172,7 @@ func (w *Weighted) Cover(dst, src []Word, now time.Duration) {
 	now = w.horizon.Clamp(now)
 	for _, state := range [][]Word{dst, src} {
 		window, _, _, _ := w.counts(state, state[0].Load(), now)
-		now = max(now, w.grid.Start(window))
+		now = max(now, w.grid.EvenStart(window))
 	}
 	window, current, previous, _ := w.counts(dst, dst[0].Load(), now)
 	_, srcCurrent, srcPrevious, _ := w.counts(src, src[0].Load(), now)
@@ -156,7 +181,7 @@ func (w *Weighted) Cover(dst, src []Word, now time.Duration) {
 
 // Inherit sets the new state dst to carry on from src. An estimate of the same period keeps both
 // counts, cut so that it is at most the limit.
-func (w *Weighted) Inherit(dst []Word, from Algorithm, src []Word, now time.Duration) {
+func (w *Weighted) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
 	old, ok := from.(*Weighted)
 	if !ok || old.grid != w.grid {
 		replay(w, dst, usedAt(from, src, now))

@@ -67,25 +67,43 @@ func NewWindow(limit int64, per time.Duration, slots int, origin time.Time) (*Wi
 // Words returns the size of the state.
 func (w *Window) Words() int { return ringWord + w.ringSize }
 
+// ceiling returns the highest head that the limit allows, if the head is open in the slot base and the
+// ceiling is known for it. A ceiling of 0 has never been stored.
+func (w *Window) ceiling(state []Word, seen, base uint64) (ceiling uint64, known bool) {
+	ceiling = state[ceilingWord].Load()
+	return ceiling, seen-base <= w.limit && ceiling-base <= w.limit && ceiling != 0
+}
+
+// Try is Step for Allow.
+func (w *Window) Try(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
+	base, next := w.baseAt(now), seen+uint64(n)
+	if ceiling, known := w.ceiling(state, seen, base); known {
+		if next > ceiling {
+			return step.Refused
+		}
+		return swap(state, seen, next)
+	}
+	// A flood takes the whole limit in one slot, and its refusals then leave the head there.
+	if headBase, count := w.split(seen &^ closed); count+uint64(n) > w.limit && headBase+w.span >= base {
+		return step.Refused
+	}
+	outcome, _, _, _ := w.stepByRing(state, seen, now, n, step.Allow)
+	return outcome
+}
+
 // Step makes one attempt at a request, from the head seen before the clock was read.
 func (w *Window) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	now = w.horizon.Clamp(now)
-	slot := w.grid.Slot(now)
-	base := slot * w.radix
-	ceiling := state[ceilingWord].Load()
-
-	// Within a slot, the head and the ceiling say all. A ceiling of 0 has never been stored.
-	if seen-base <= w.limit && ceiling-base <= w.limit && ceiling != 0 && uint64(n-1) < w.limit {
-		next := seen + uint64(n)
-		switch {
-		case next > ceiling && mode == step.Allow:
-			return step.Refused, 0, 0, 0
-		case next > ceiling || mode&step.Write == 0:
-		case state[0].CompareAndSwap(seen, next):
-			return step.Admitted, int64(ceiling - next), 0, w.grid.Start(slot+w.slots+1) - now
-		default:
-			return step.Again, 0, 0, 0
-		}
+	slot, next := w.grid.Slot(now), seen+uint64(n)
+	ceiling, known := w.ceiling(state, seen, slot*w.radix)
+	switch {
+	case !known || uint64(n-1) >= w.limit || next > ceiling:
+	case mode&step.Write != 0:
+		return swap(state, seen, next), int64(ceiling - next), 0, w.grid.Start(slot+w.slots+1) - now
+	case mode&step.Terse != 0:
+		return step.Admitted, 0, 0, 0
+	case seen != slot*w.radix:
+		return step.Admitted, int64(ceiling - seen), 0, w.grid.Start(slot+w.slots+1) - now
 	}
 	return w.stepByRing(state, seen, now, n, mode)
 }
@@ -105,7 +123,7 @@ func (w *Window) stepByRing(state []Word, seen uint64, now time.Duration, n int6
 		default:
 			outcome, wait = step.Refused, v.fallsTo(w.limit-uint64(n))-now
 		}
-		if charges(mode, outcome) {
+		if mode.Charges(outcome) {
 			if !w.charge(&v, seen, used, uint64(n)) {
 				return step.Again, 0, 0, 0
 			}
@@ -163,7 +181,7 @@ func (w *Window) Cover(dst, src []Word, now time.Duration) {
 }
 
 // Inherit sets the new state dst to carry on from src. A window with the same slots keeps its history.
-func (w *Window) Inherit(dst []Word, from Algorithm, src []Word, now time.Duration) {
+func (w *Window) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
 	if old, ok := from.(*Window); ok && old.grid == w.grid {
 		replay(w, dst, old.history(src, now))
 		return

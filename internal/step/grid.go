@@ -34,9 +34,16 @@ func (g *Grid) Slot(now time.Duration) uint64 { return g.perSlot.Of(uint64(now) 
 
 // Start returns the first time that lies in a slot. It is negative for a slot begun before the origin.
 func (g *Grid) Start(slot uint64) time.Duration {
-	if g.length != 0 {
-		return time.Duration(slot*g.length - g.phase)
+	if g.length == 0 {
+		return g.unevenStart(slot)
 	}
+	return g.EvenStart(slot)
+}
+
+// EvenStart is Start, small enough to inline, for a grid whose slots are whole nanoseconds.
+func (g *Grid) EvenStart(slot uint64) time.Duration { return time.Duration(slot*g.length - g.phase) }
+
+func (g *Grid) unevenStart(slot uint64) time.Duration {
 	start := intmath.Ceil(slot, g.per, g.slots)
 	if start > 0 && g.perSlot.Of(start-1) == slot {
 		start--

@@ -33,6 +33,11 @@ const (
 	Charge      = Write | Force | Prompt
 )
 
+// Charges reports whether a step in this mode, with this outcome, writes.
+func (m Mode) Charges(outcome Outcome) bool {
+	return m&Force != 0 || m&Write != 0 && outcome == Admitted
+}
+
 // Outcome is how a step ended.
 type Outcome uint8
 

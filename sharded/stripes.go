@@ -1,0 +1,132 @@
+package sharded
+
+// Layout: a stripe is two positions on its bucket's line of ticks (package atomic), next and end. The
+// ticks between them are a lease: charged to the bucket's word, and not yet spent.
+//
+// Invariant: a tick is spent at most once, and only before time's mark has passed it. That is all the
+// bucket itself promises, so leases never put it over its rule in any span, and an idle stripe strands
+// nothing: its lease lapses just as the bucket regains it.
+//
+// A charge takes effect at its compare-and-swap on next. A lease is installed by raising next and then
+// end, so a spender who sees the new end with the old next fails its swap. ABA: both words only rise.
+
+import (
+	"math/bits"
+	"runtime"
+	"time"
+	"unsafe"
+
+	"github.com/sluice/sluice/atomic"
+	"github.com/sluice/sluice/internal/word"
+)
+
+const (
+	// Goroutines pick a stripe by hash, so there are spares to keep two running ones apart.
+	stripesPerCore = 4
+	maxStripes     = 256
+
+	// A smaller lease would save too few visits to the shared word to pay for itself.
+	minLease = 16
+
+	// A lease is about this much refill, so that it outlasts many calls but lapses soon.
+	leaseSpan = 100 * time.Microsecond
+
+	// A slow bucket with a large burst still leases this many units at once.
+	slowLease = 256
+)
+
+// Stripes spreads the calls on one token bucket over the cores. It serves only while the bucket is at
+// least half full; below that every call goes to the bucket's word, and no unit is wasted.
+type Stripes struct {
+	bucket  *atomic.Meter
+	shared  *Word
+	lease   int64 // in units
+	shift   uint8 // 64 less the bits that index stripes
+	stripes []stripe
+	salt    Word // changed when two goroutines meet on a stripe
+}
+
+// stripe fills two cache lines, since CPUs fetch them in pairs.
+type stripe struct {
+	next, end Word
+	_         [112]byte
+}
+
+// NewStripes returns stripes over the word shared, of a token bucket. It returns nil if the bucket's
+// capacity is too small to split.
+func NewStripes(bucket *atomic.Meter, shared *Word) *Stripes {
+	indexBits := bits.Len(uint(min(stripesPerCore*runtime.GOMAXPROCS(0), maxStripes) - 1))
+	refill := int64(bucket.Mark(leaseSpan) / bucket.Ticks(1))
+	lease := min(max(refill, slowLease), bucket.Capacity()>>(indexBits+2))
+	if lease < minLease {
+		return nil
+	}
+	return &Stripes{bucket: bucket, shared: shared, lease: lease, shift: uint8(64 - indexBits), stripes: make([]stripe, 1<<indexBits)}
+}
+
+// own returns the caller's stripe. Go does not tell a goroutine its core, but its stack tells it from others.
+func (s *Stripes) own() *stripe {
+	var local byte
+	const smallestStack, golden = 2 << 10, 0x9e3779b97f4a7c15
+	stack := uint64(uintptr(unsafe.Pointer(&local)) / smallestStack)
+	mixed := (stack + s.salt.Load()) * golden
+	return &s.stripes[(mixed^mixed>>32)*golden>>s.shift]
+}
+
+// Spend charges n units to the caller's lease, taking a new one if need be. If it reports false, ask the
+// bucket itself. The time now must be within 25 years.
+func (s *Stripes) Spend(now time.Duration, n int64) bool {
+	if n < 1 || n > s.lease/4 {
+		return false
+	}
+	own, mark, cost := s.own(), s.bucket.Mark(now), s.bucket.Ticks(n)
+	spent, raced := own.spend(mark, cost)
+	if raced {
+		s.salt.Store(s.salt.Load() + 1)
+	}
+	if spent || raced {
+		return spent
+	}
+
+	// A whole number of this request, so that a stream of the same leaves no scraps.
+	units := s.lease / n * n
+	seen := s.shared.Load()
+	if !s.bucket.Fits(seen, mark, units+s.bucket.Capacity()/2) || !s.bucket.Charge(s.shared, seen, mark, units) {
+		return false
+	}
+	start := max(seen, mark)
+	own.next.Raise(start + cost)
+	own.end.Raise(start + s.bucket.Ticks(units))
+	return true
+}
+
+// Scavenge charges n units to any lease that still has them. Call it when the bucket has refused.
+func (s *Stripes) Scavenge(now time.Duration, n int64) bool {
+	if n < 1 || n > s.lease {
+		return false
+	}
+	mark, cost := s.bucket.Mark(now), s.bucket.Ticks(n)
+	for i := range s.stripes {
+		for losses := 1; ; losses++ {
+			spent, raced := s.stripes[i].spend(mark, cost)
+			if spent {
+				return true
+			}
+			if !raced {
+				break
+			}
+			word.Backoff(losses)
+		}
+	}
+	return false
+}
+
+func (s *stripe) spend(mark, cost uint64) (spent, raced bool) {
+	seen := s.next.Load()
+	next := max(seen, mark) + cost
+	if next > s.end.Load() {
+		return false, false
+	}
+	spent = s.next.CompareAndSwap(seen, next)
+	return spent, !spent
+}
