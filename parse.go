@@ -40,6 +40,9 @@ func ParseRule(text string) (Rule, error) {
 	if len(members) == 1 {
 		rule = members[0]
 	}
+	if err := Validate(rule); err != nil {
+		return nil, err
+	}
 	return rule, nil
 }
 

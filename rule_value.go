@@ -1,7 +1,5 @@
 package sluice
 
-import "fmt"
-
 // RuleValue holds a rule in a flag or a config file, as the text of [ParseRule]. It is a flag.Value,
 // an encoding.TextMarshaler and an encoding.TextUnmarshaler, so JSON, YAML and TOML take it as a
 // string. Unlike a [Rule], which may be an [All], it is always safe to compare with ==.
@@ -12,9 +10,10 @@ type RuleValue struct{ text string }
 
 // NewRuleValue returns a RuleValue that holds rule, such as a flag's default.
 func NewRuleValue(rule Rule) (RuleValue, error) {
-	var value RuleValue
-	err := value.Set(fmt.Sprint(rule))
-	return value, err
+	if err := Validate(rule); err != nil {
+		return RuleValue{}, err
+	}
+	return RuleValue{rule.String()}, nil
 }
 
 // Rule returns the rule, or nil for the zero value. It parses on each call: keep the result.
