@@ -13,6 +13,10 @@ const (
 	day  = 24 * time.Hour
 	year = 365*day + 6*time.Hour
 
+	// A slot that is no whole number of clock steps is at least this many, so that a timeline can
+	// keep clear of its boundaries.
+	minRoundedSlot = 32
+
 	// Horizon is how long every accepted rule must work for.
 	Horizon = 25 * year
 )
@@ -124,6 +128,9 @@ func rulesOfKind(kind int, resolution time.Duration) *rapid.Generator[sluice.Rul
 			return rule
 		case sluice.SlidingWindow:
 			rule.Slots = rapid.OneOf(rapid.IntRange(0, 7), rapid.IntRange(0, 1000)).Draw(t, "slots")
+			if p := paceOf(rule); per < minRoundedSlot*resolution*time.Duration(p.steps) && per%(resolution*time.Duration(p.steps)) != 0 {
+				rule.Slots = 1
+			}
 			return rule
 		default:
 			return rule

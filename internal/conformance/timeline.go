@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"math/big"
 	"strings"
 	"time"
 
@@ -51,6 +50,9 @@ func (l *timeline) actions() map[string]func(*rapid.T) {
 				if rapid.Bool().Draw(t, "moves") {
 					l.advance(l.drawStep(t, key))
 				}
+				if name != "Peek" {
+					l.leaveRoundedBoundary(l.rule)
+				}
 				action(t, key)
 			}
 		}
@@ -66,73 +68,6 @@ func (l *timeline) actions() map[string]func(*rapid.T) {
 	add("SetRule", 2, l.subject.SetRule != nil, l.setRule)
 	add("Undo", 2, l.config.Undo, l.undo)
 	return actions
-}
-
-// advance reports whether the step was within the horizon.
-func (l *timeline) advance(step time.Duration) bool {
-	if step < 0 || step > Horizon-l.clock.Elapsed() {
-		return false
-	}
-	l.clock.Advance(l.roundUp(step))
-	return true
-}
-
-func (l *timeline) roundUp(d time.Duration) time.Duration {
-	return (d + l.config.Resolution - 1).Truncate(l.config.Resolution)
-}
-
-// drawStep favours the instants at which an answer changes, and their neighbours.
-func (l *timeline) drawStep(t *rapid.T, key string) time.Duration {
-	members := l.models[key].strict.Members(l.clock.Now(), 0)
-	member := members[rapid.IntRange(0, len(members)-1).Draw(t, "member")]
-	p := paceOf(member.Rule)
-	upTo := func(most time.Duration) time.Duration {
-		// rapid leans to small numbers, so a share is drawn and not a count of nanoseconds.
-		return most / 97 * time.Duration(rapid.IntRange(0, 97).Draw(t, "share"))
-	}
-	var step time.Duration
-	switch rapid.IntRange(0, 11).Draw(t, "step") {
-	case 0, 1:
-		step = upTo(p.per)
-	case 2, 3:
-		step = untilBoundary(l.clock.Now(), p)
-	case 4, 5:
-		step = p.per / time.Duration(p.steps) * time.Duration(rapid.IntRange(1, 3).Draw(t, "intervals"))
-	case 6:
-		step = upTo(member.ResetAfter)
-	case 7:
-		step = member.ResetAfter
-	case 8:
-		step = p.per * time.Duration(rapid.IntRange(1, 3).Draw(t, "periods"))
-	case 9:
-		step = upTo(Horizon - l.clock.Elapsed())
-	}
-	return step + l.config.Resolution*time.Duration(rapid.IntRange(-2, 2).Draw(t, "nudge"))
-}
-
-// untilBoundary returns the time to the next multiple of Per/steps in Unix time, rounded down.
-func untilBoundary(now time.Time, p pace) time.Duration {
-	per, steps := big.NewInt(int64(p.per)), big.NewInt(p.steps)
-	x := big.NewInt(now.Unix())
-	x.Mul(x, big.NewInt(int64(time.Second))).Add(x, big.NewInt(int64(now.Nanosecond())))
-	x.Mul(x, steps).Mod(x, per)
-	return time.Duration(x.Sub(per, x).Div(x, steps).Int64())
-}
-
-func (l *timeline) drawCost(t *rapid.T, key string) int64 {
-	capacity := min(model.Capacity(l.rule), 1e15)
-	switch rapid.IntRange(0, 9).Draw(t, "cost") {
-	case 0, 1:
-		return 1
-	case 2, 3:
-		return 1 + capacity/16*rapid.Int64Range(0, 15).Draw(t, "sixteenths")
-	case 4, 5:
-		left := min(remaining(l.models[key].strict.Members(l.clock.Now(), 0)), capacity)
-		return left + rapid.Int64Range(-1, 1).Draw(t, "beyond")
-	case 6:
-		return rapid.SampledFrom([]int64{capacity, 0, capacity + 1, -1, math.MaxInt64, math.MinInt64, 1 << 32}).Draw(t, "edge")
-	}
-	return rapid.Int64Range(1, max(1, capacity)).Draw(t, "n")
 }
 
 func (l *timeline) decided(t *rapid.T, verb, key string, n int64, got sluice.Decision, charges bool) {
@@ -179,9 +114,11 @@ func (l *timeline) retry(t *rapid.T, key string) {
 	if got.Allowed || !l.advance(got.RetryAfter-l.config.Resolution) {
 		return
 	}
-	require.False(t, l.take(t, key, n).Allowed, "a retry before RetryAfter must fail")
+	require.False(t, l.peek(t, key, n).Allowed, "a retry before RetryAfter must fail")
 	if l.advance(l.config.Resolution) {
-		require.True(t, l.take(t, key, n).Allowed, "a retry after RetryAfter must pass")
+		require.True(t, l.peek(t, key, n).Allowed, "a retry after RetryAfter must pass")
+		l.leaveRoundedBoundary(l.rule)
+		l.take(t, key, n)
 	}
 }
 
@@ -269,6 +206,7 @@ func (l *timeline) reset(t *rapid.T, key string) {
 
 func (l *timeline) setRule(t *rapid.T, _ string) {
 	rule := successors(l.rule, l.config.Resolution).Draw(t, "successor")
+	l.leaveRoundedBoundary(sluice.All{l.rule, rule})
 	err := l.subject.SetRule(rule)
 	l.tell("SetRule(%v) = %v", rule, err)
 	if !errors.Is(err, sluice.ErrInvalidRule) {
@@ -299,6 +237,7 @@ func (l *timeline) undo(t *rapid.T, key string) {
 			l.take(t, key, l.drawCost(t, key))
 		} else {
 			l.advance(l.drawStep(t, key))
+			l.leaveRoundedBoundary(l.rule)
 		}
 	}
 	l.tell("undo")

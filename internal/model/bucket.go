@@ -38,15 +38,16 @@ func (b bucket) holding(t, used number) meter {
 func (b bucket) charge(t number, n int64) meter { return b.holding(t, b.used(t).add(integer(n))) }
 func (b bucket) refund(t number, n int64) meter { return b.holding(t, b.used(t).sub(integer(n))) }
 
-func (b bucket) undo(t, at number, n int64, after meter) meter {
+func (b bucket) undo(t, at, skew number, n int64, after meter) meter {
 	if !b.queue {
-		held := integer(n).sub(t.sub(at).div(b.interval)).atLeast(zero)
+		held := integer(n).sub(t.sub(at.add(skew)).div(b.interval)).atLeast(zero)
 		return b.holding(t, b.used(t).sub(held))
 	}
-	if b.equal(after) {
-		return b.refund(t, n)
+	own, _ := after.(bucket)
+	if behind := b.backlog(t).sub(own.backlog(t)); skew.atLeast(zero).less(behind) {
+		return b
 	}
-	return b // others have queued behind it
+	return b.refund(t, n)
 }
 
 func (b bucket) whole(resolution time.Duration) bool {

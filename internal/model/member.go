@@ -19,8 +19,9 @@ type meter interface {
 	until(t number, level int64) time.Duration
 	charge(t number, n int64) meter
 	refund(t number, n int64) meter
-	// undo takes back a charge of n, made at the given time, which left the meter after.
-	undo(t, at number, n int64, after meter) meter
+	// undo takes back a charge of n, made at the given time, which left the meter after. The
+	// instants that it compares may be off by skew.
+	undo(t, at, skew number, n int64, after meter) meter
 	// holding returns this new meter with an amount charged at t.
 	holding(t, used number) meter
 	// whole reports whether a unit can come free only at a multiple of resolution.

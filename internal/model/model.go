@@ -151,11 +151,7 @@ type Receipt struct {
 // Undo gives back what one charge still holds. The rule must not have changed since.
 func (s State) Undo(now time.Time, charge Receipt) State {
 	return s.with(func(i int, m member) meter {
-		t, at := instant(now), instant(charge.At)
-		if _, ok := m.rule.(sluice.TokenBucket); ok {
-			at = s.skew.read(m, at) // what has refilled since may be rounded too
-		}
-		return m.meter.undo(t, at, charge.N, charge.After.members[i].meter)
+		return m.meter.undo(instant(now), instant(charge.At), s.skew.read(m, zero), charge.N, charge.After.members[i].meter)
 	})
 }
 

@@ -134,7 +134,7 @@ func (w window) refund(t number, n int64) meter {
 	return w.remove(t, n, func(e entry) bool { return w.kind == log || e.expires.equal(current) })
 }
 
-func (w window) undo(t, at number, n int64, _ meter) meter {
+func (w window) undo(t, at, _ number, n int64, _ meter) meter {
 	own := w.expiry(at)
 	if w.kind != log && !own.equal(w.current(t)) {
 		return w

@@ -45,7 +45,7 @@ type Parking struct {
 }
 
 // spinLimit is far more steps than workers that wait for nobody take.
-const spinLimit = 20_000
+const spinLimit = 2000
 
 // Pick is the [Policy].
 func (p *Parking) Pick(workers []Status) int {

@@ -11,8 +11,8 @@ import (
 	"fmt"
 	"regexp"
 	"runtime"
+	"runtime/metrics"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -46,13 +46,14 @@ type worker struct {
 	id     string
 	status atomic.Int32
 	resume chan struct{}
+
+	blocked bool // as last seen; only the scheduler uses it
 }
 
-// Scheduler runs one set of workers. The zero value is ready to use.
+// Scheduler runs one set of workers. The zero value is ready to use. Only one may run at a time.
 type Scheduler struct {
-	byGoroutine sync.Map // id to *worker
-	workers     []*worker
-	dump        []byte
+	workers []*worker
+	dump    []byte
 }
 
 // Yield pauses a worker until it is picked. On any other goroutine it does nothing.
@@ -71,11 +72,38 @@ func (s *Scheduler) Worker() int {
 	return -1
 }
 
+// caller tells the workers apart by their stacks: worker i runs beneath i+1 calls of nest. Go has
+// no goroutine-local storage, and asking for the goroutine's id formats its whole stack.
 func (s *Scheduler) caller() *worker {
-	found, _ := s.byGoroutine.Load(goroutineID())
-	w, _ := found.(*worker)
-	return w
+	var stack [128]uintptr
+	depth := 0
+	for _, pc := range stack[:runtime.Callers(1, stack[:])] {
+		if pc == nestReturn {
+			depth++
+		}
+	}
+	if depth == 0 {
+		return nil
+	}
+	return s.workers[depth-1]
 }
+
+//go:noinline
+func nest(depth int, f func()) {
+	if depth == 0 {
+		f()
+		return
+	}
+	nest(depth-1, f)
+}
+
+// nestReturn is the address to which nest's call of itself returns.
+var nestReturn = func() uintptr {
+	const pastCallersAndFAndInnerNest = 3
+	var pc [1]uintptr
+	nest(1, func() { runtime.Callers(pastCallersAndFAndInnerNest, pc[:]) })
+	return pc[0]
+}()
 
 // Run runs each function as a worker until all have returned. It holds the process to one core
 // meanwhile, so that a worker that another wakes does not run beside it.
@@ -91,6 +119,7 @@ func (s *Scheduler) Run(policy Policy, work ...func()) error {
 			return err
 		case slices.Contains(statuses, Ready):
 			next := s.workers[policy(statuses)]
+			next.blocked = false
 			next.status.Store(int32(running))
 			next.resume <- struct{}{}
 		case slices.Contains(statuses, Blocked):
@@ -109,10 +138,9 @@ func (s *Scheduler) start(index int, f func()) {
 	go func() {
 		defer w.status.Store(int32(Done))
 		w.id = goroutineID()
-		s.byGoroutine.Store(w.id, w)
 		close(registered)
 		<-w.resume
-		f()
+		nest(index+1, f)
 	}()
 	<-registered
 }
@@ -122,23 +150,37 @@ func (s *Scheduler) settle() ([]Status, error) {
 	for start := time.Now(); time.Since(start) < stepTimeout; {
 		runtime.Gosched()
 		statuses := s.statuses()
-		if !slices.Contains(statuses, running) {
-			return statuses, nil
-		}
-		dump := s.stacks()
-		if !slices.Equal(statuses, s.statuses()) {
-			continue // a worker that has paused since would look blocked in the dump
-		}
-		for i, w := range s.workers {
-			if statuses[i] == running && isBlocked(dump, w.id) {
-				statuses[i] = Blocked
-			}
+		if slices.Contains(statuses, running) {
+			s.markBlocked(statuses)
 		}
 		if !slices.Contains(statuses, running) {
 			return statuses, nil
 		}
 	}
 	return nil, fmt.Errorf("%w: a step does not end\n%s", ErrStuck, s.stacks())
+}
+
+// markBlocked changes running to Blocked where that is so. A dump is slow, so it is not taken again
+// for a worker that was blocked before, while no goroutine is waiting for the core.
+func (s *Scheduler) markBlocked(statuses []Status) {
+	runnable := []metrics.Sample{{Name: "/sched/goroutines/runnable:goroutines"}}
+	metrics.Read(runnable)
+	var dump []byte
+	for i, w := range s.workers {
+		if statuses[i] != running {
+			continue
+		}
+		if !w.blocked || runnable[0].Value.Uint64() > 0 {
+			if dump == nil {
+				dump = s.stacks()
+			}
+			w.blocked = isBlocked(dump, w.id)
+		}
+		// A worker that has paused since would look blocked too.
+		if w.blocked = w.blocked && Status(w.status.Load()) == running; w.blocked {
+			statuses[i] = Blocked
+		}
+	}
 }
 
 func (s *Scheduler) statuses() []Status {
