@@ -1,0 +1,153 @@
+//go:build sluice_sched
+
+package sluice_test
+
+import (
+	"flag"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/sched"
+	"github.com/sluice/sluice/internal/word"
+)
+
+var schedules = flag.Uint64("schedules", 40, "seeded schedules to try for each rule and store")
+
+type callVerb string
+
+const (
+	verbTake    callVerb = "Take"
+	verbAllow   callVerb = "AllowN"
+	verbPeek    callVerb = "Peek"
+	verbCharge  callVerb = "Charge"
+	verbRefund  callVerb = "Refund"
+	verbReset   callVerb = "Reset"
+	verbSetRule callVerb = "SetRule"
+	verbAdvance callVerb = "advance" // moves the clock by n nanoseconds
+	verbChurn   callVerb = "churn"   // adds n one-off keys, which rebuilds shards and sweeps
+)
+
+// scriptedCall is one call on a probe's key, and once it has run, what came of it.
+type scriptedCall struct {
+	verb callVerb
+	n    int64
+	rule sluice.Rule
+
+	worker           int
+	called, returned int64 // places in the order of events
+	start, end       time.Duration
+	readings         []time.Duration
+	decision         sluice.Decision
+	wait             time.Duration
+}
+
+func (c scriptedCall) String() string {
+	return fmt.Sprintf("worker %d, events %d-%d, clock %v %v %v: %s(%d, %v) = %+v %v",
+		c.worker, c.called, c.returned, c.start, c.readings, c.end, c.verb, c.n, c.rule, c.decision, c.wait)
+}
+
+// stage runs scripts against one store, one atomic step at a time. Only one worker runs at once.
+type stage struct {
+	*probe
+	scheduler sched.Scheduler
+	running   map[int]*scriptedCall // by worker
+	history   []scriptedCall
+	events    int64
+	oneOffs   int
+}
+
+func newStage(t *testing.T, kind storeKind, rule sluice.Rule, opts ...sluice.Option) *stage {
+	t.Helper()
+	s := &stage{running: map[int]*scriptedCall{}}
+	s.probe = newProbe(t, kind, rule, append(opts, sluice.WithClock(s.readClock))...)
+	return s
+}
+
+// readClock is a step of its own, so a worker can stall on either side of it.
+func (s *stage) readClock() time.Time {
+	if s.probe == nil {
+		return midnight
+	}
+	s.scheduler.Yield()
+	now := s.clock.Elapsed()
+	if call := s.running[s.scheduler.Worker()]; call != nil {
+		call.readings = append(call.readings, now)
+	}
+	s.scheduler.Yield()
+	return midnight.Add(now)
+}
+
+// perform runs calls on this goroutine.
+func (s *stage) perform(calls ...scriptedCall) {
+	worker := s.scheduler.Worker()
+	for _, call := range calls {
+		s.scheduler.Yield()
+		s.events++
+		call.worker, call.called, call.start = worker, s.events, s.clock.Elapsed()
+		s.running[worker] = &call
+		s.dispatch(&call)
+		s.events++
+		call.returned, call.end = s.events, s.clock.Elapsed()
+		s.history = append(s.history, call)
+	}
+}
+
+func (s *stage) dispatch(call *scriptedCall) {
+	if call.verb == verbAllow && s.AllowN == nil {
+		call.verb = verbTake
+	}
+	switch call.verb {
+	case verbTake:
+		call.decision = s.take(call.n)
+	case verbAllow:
+		call.decision.Allowed = s.AllowN(s.key, call.n)
+	case verbPeek:
+		call.decision = s.peek(call.n)
+	case verbCharge:
+		call.wait = s.charge(call.n)
+	case verbRefund:
+		s.refund(call.n)
+	case verbReset:
+		s.reset()
+	case verbSetRule:
+		s.check(s.SetRule(call.rule))
+	case verbAdvance:
+		s.clock.Advance(time.Duration(call.n))
+	case verbChurn:
+		if _, single := s.Store.(limiterSet); single {
+			return
+		}
+		for range call.n {
+			s.oneOffs++
+			s.on(strconv.Itoa(s.oneOffs)).take(1)
+		}
+	}
+}
+
+// play runs each script as a worker.
+func (s *stage) play(policy sched.Policy, scripts ...[]scriptedCall) {
+	s.t.Helper()
+	var workers []func()
+	for _, script := range scripts {
+		workers = append(workers, func() { s.perform(script...) })
+	}
+	word.SetHook(s.scheduler.Yield)
+	defer word.SetHook(nil)
+	require.NoError(s.t, s.scheduler.Run(policy, workers...), s)
+}
+
+func (s *stage) String() string {
+	var text strings.Builder
+	for _, call := range s.history {
+		fmt.Fprintln(&text, call)
+	}
+	return text.String()
+}
+
+func advanceBy(d time.Duration) scriptedCall { return scriptedCall{verb: verbAdvance, n: int64(d)} }
