@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 
 	"github.com/alecthomas/kong"
 
@@ -32,7 +33,12 @@ const (
 	exitUsage  = 2
 )
 
-func main() { os.Exit(run(os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr})) }
+func main() {
+	// The heap is nearly all times and keys, with no pointers. Collecting early costs little, and
+	// keeps garbage from doubling the memory that a large log takes.
+	debug.SetGCPercent(25)
+	os.Exit(run(os.Args[1:], streams{os.Stdin, os.Stdout, os.Stderr}))
+}
 
 func run(args []string, std streams) int {
 	helped := false

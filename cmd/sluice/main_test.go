@@ -121,6 +121,19 @@ func TestCoarseTimesAreNoted(t *testing.T) {
 	assert.NotContains(t, output(t, acrossAMinute, "replay", "--limit=10/m"), "coarser")
 }
 
+func TestDoubtfulKeysAreNoted(t *testing.T) {
+	for keys, want := range map[string]string{
+		"ada Ada bob": "“Ada” and “ada” differ only", "ADA Ada": "“ADA” and “Ada” differ only", "ada ａda": "differ only",
+		"zoë zoe\u0308": "differ only", "ada ada.": "differ only", "192.0.2.1 <b>192.0.2.1 2001:db8::1": "1 client among the addresses had other text",
+		"ada Bob": "", "192.0.2.1 2001:db8::1": "",
+	} {
+		log := "time,key\n1769094245," + strings.ReplaceAll(keys, " ", "\n1769094245,")
+		notes := strings.Join(reported(t, log, "replay", "--limit=1/m").Notes, "")
+		assert.Contains(t, notes, want, keys)
+		assert.Equal(t, want == "", notes == "", keys)
+	}
+}
+
 func TestTextFromALogStaysText(t *testing.T) {
 	log := "time,key\n\x1b[2J<i>,a\n" + strings.Repeat("1769094245,<script>\x1b[2J\u009b\u202e\n", 2)
 	page := filepath.Join(t.TempDir(), "page.html")

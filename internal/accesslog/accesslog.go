@@ -107,7 +107,7 @@ func (r *Reader) Read(name string, file io.Reader) error {
 // Log returns all that was read, which must be at least one request. It ends the Reader's use.
 func (r *Reader) Log() (Log, error) {
 	if r.log.Table = r.builder.Table(); r.log.Requests() == 0 {
-		return Log{}, errors.New("no readable line: the input is empty")
+		return Log{}, errors.New("no readable line: the input is empty, or only a header")
 	}
 	for _, c := range r.collectors {
 		r.log.Forwarded += c.keys.forwarded

@@ -184,8 +184,8 @@ func TestUnreadableLinesAreCounted(t *testing.T) {
 func TestErrorsNameTheCause(t *testing.T) {
 	whole := zipped(t, strings.Repeat(samples["common"], 20000))
 	for file, want := range map[string]string{
-		"":                                   "no readable line: the input is empty",
-		"time,ip\n":                          "no readable line: the input is empty",
+		"":                                   "no readable line: the input is empty, or only a header",
+		"time,ip\n":                          "no readable line: the input is empty, or only a header",
 		"hello\nworld\n":                     "file1: no readable line: line 1: it is not from a Common",
 		"time,ip\nnoon,a\n":                  `no readable line: line 2: "noon" is not a time`,
 		"time,ip\n0.5,a\n":                   "--time-unit",

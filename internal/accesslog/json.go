@@ -73,7 +73,7 @@ func (f *jsonFormat) split(line []byte, r *record) error {
 		return err
 	}
 	if f.opts.Key.Kind != ByField && slices.Contains(clientNames, plain(strings.Join(own.key, ""))) && !strings.EqualFold(strings.Join(own.key, ""), strings.Join(f.key, "")) {
-		return errNoAddress // a user's name must not stand in for a missing address
+		return errNoClient // a user's name must not stand in for a missing address
 	}
 	own.fill(line, r)
 	return nil

@@ -85,7 +85,7 @@ func (m *keyMaker) key(r *record) ([]byte, error) {
 	case isAbsent(value) && m.Key.Kind == ByField:
 		return nil, fmt.Errorf("it has no %s", m.Key.Field)
 	case isAbsent(value):
-		return nil, errNoAddress
+		return nil, errNoClient
 	case m.Key.Kind == ByField, m.Grouping.IPv4Bits == 32 && bytes.IndexByte(value, ':') < 0:
 		return value, nil // a bare IPv4 address is its own key, and so is a host name
 	}
@@ -95,7 +95,7 @@ func (m *keyMaker) key(r *record) ([]byte, error) {
 	return value, nil
 }
 
-var errNoAddress = errors.New("it has no client address")
+var errNoClient = errors.New("it names no client")
 
 func (m *keyMaker) group(a addrkey.Address) []byte {
 	m.buffer = append(m.buffer[:0], m.Grouping.Key(a)...)

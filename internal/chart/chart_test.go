@@ -27,7 +27,7 @@ func texts(t *testing.T, c drawable) []string {
 }
 
 func line(x, y []float64) Line {
-	return Line{Title: "Title", X: Axis{Label: "keys"}, Y: Axis{Label: "time (ns)"}, Series: []Series{{Name: "ours", X: x, Y: y}}}
+	return Line{Title: "Title", X: Axis{Label: "keys"}, Y: Axis{Label: "time (ns)"}, Series: []Series{{Name: "ours", X: x, Y: y, Shaded: true}}}
 }
 
 func bar(values ...float64) Bar {

@@ -25,6 +25,7 @@ type Series struct {
 	Steps     bool // hold each value until the next X
 	Points    bool // mark each point
 	Dashed    bool
+	Shaded    bool // tint the area below; it hides the series before it
 	Reference bool // grey: context, such as the load offered or the limit
 }
 
@@ -52,6 +53,9 @@ func (c Line) SVG() ([]byte, error) {
 			if coloured++; coloured > len(palette) {
 				line.Dashes = []vg.Length{1.5, 2}
 			}
+		}
+		if s.Shaded {
+			line.FillColor = tint.light
 		}
 		if s.Steps {
 			line.StepStyle = plotter.PostStep

@@ -21,6 +21,7 @@ var (
 	paper = shade{rgb(0xFFFFFF), rgb(0x0D1117)}
 	ink   = shade{rgb(0x1F2328), rgb(0xE6EDF3)}
 	muted = shade{rgb(0x6E7781), rgb(0x8B949E)}
+	tint  = shade{rgb(0xE1E5EA), rgb(0x2A313C)}
 	grid  = shade{rgb(0xE4E8EC), rgb(0x262C36)}
 
 	// The hues follow Okabe and Ito's set, which colour-blind readers can tell apart.
@@ -53,7 +54,7 @@ func themed(canvas *vgsvg.Canvas, title string) ([]byte, error) {
 	// The three faces have the same widths, so the layout holds on any system.
 	out.WriteString("svg.chart text{font-family:\"Liberation Sans\",Arial,Helvetica,sans-serif!important}\n")
 	out.WriteString("svg.chart path{stroke-linejoin:round}\n@media (prefers-color-scheme:dark){\n")
-	for _, s := range append([]shade{paper, ink, muted, grid}, palette...) {
+	for _, s := range append([]shade{paper, ink, muted, tint, grid}, palette...) {
 		for _, property := range []string{"fill", "stroke"} {
 			if light := property + ":" + hex(s.light); bytes.Contains(body, []byte(light)) {
 				fmt.Fprintf(&out, "svg.chart [style*=\"%s\"]{%s:%s!important}\n", light, property, hex(s.dark))

@@ -7,6 +7,7 @@ package replay
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -104,9 +105,10 @@ type run struct {
 	slack   int64 // two requests this much less than per apart still count as per apart
 	delays  histogram
 
-	// passed holds when the current client's requests got through, in order. Those more than per
-	// before the clock are dropped when room is needed.
-	passed []int64
+	// passed holds when the current client's requests got through, in order. Until one is refused or
+	// delayed it is the client's own times. Then it moves to buffer, where those more than per before
+	// the clock are dropped when room is needed.
+	passed, buffer []int64
 
 	observe    func(through int64)
 	progress   func(decisions int)
@@ -157,39 +159,57 @@ func (r *run) report() {
 
 func (r *run) client(times []int64) (refused uint32) {
 	r.player.begin(times)
-	r.passed = r.passed[:0]
+	r.passed = nil
+	untouched := true
 	for i, at := range times {
 		if r.unreported++; r.unreported == progressStep {
 			r.report()
 		}
 		allowed, delay := r.player.ask(at, i == len(times)-1)
-		if allowed {
-			r.pass(at, delay)
-			continue
+		if untouched && (!allowed || delay > 0) {
+			untouched = false
+			recent, _ := slices.BinarySearch(r.passed, at-r.per)
+			r.buffer = append(r.buffer[:0], r.passed[recent:]...)
+			r.passed = r.buffer
 		}
-		refused++
-		r.Timeline.add(r.Timeline.Refused, at)
-		if r.exactLogHasRoom(at) {
-			r.WrongRefusals++
+		switch {
+		case untouched:
+			r.passed = times[:i+1]
+			r.count(at)
+		case allowed:
+			r.count(r.remember(at, delay))
+		default:
+			refused++
+			r.Timeline.add(r.Timeline.Refused, at)
+			if r.exactLogHasRoom(at) {
+				r.WrongRefusals++
+			}
 		}
 	}
 	return refused
 }
 
-func (r *run) pass(at int64, delay time.Duration) {
-	through := at
+// remember adds an admitted request to passed, and returns when it gets through.
+func (r *run) remember(at int64, delay time.Duration) (through int64) {
+	through = at
 	if delay > 0 {
 		r.delays.add(delay)
 		through += min(int64(delay), horizon)
 	}
+	if n := len(r.buffer); n == cap(r.buffer) && n > 0 && r.buffer[n/2] <= at-r.per {
+		r.buffer = r.buffer[:copy(r.buffer, r.buffer[n/2+1:])]
+	}
+	r.buffer = append(r.buffer, through)
+	r.passed = r.buffer
+	return through
+}
+
+// count measures the newest request of passed.
+func (r *run) count(through int64) {
 	r.Timeline.add(r.Timeline.Passed, through)
 	if r.observe != nil {
 		r.observe(through)
 	}
-	if n := len(r.passed); n == cap(r.passed) && n > 0 && r.passed[n/2] <= at-r.per {
-		r.passed = r.passed[:copy(r.passed, r.passed[n/2+1:])]
-	}
-	r.passed = append(r.passed, through)
 	// One request can raise the peak by one at most, so only one span needs looking at.
 	if r.passedSince(through-r.per+r.slack, int64(r.Peak)+1) {
 		r.Peak++

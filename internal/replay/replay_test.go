@@ -106,9 +106,9 @@ func TestSharingALimiterChangesNoFigure(t *testing.T) {
 }
 
 func TestRoundedDelaysDoNotCountAsOvershoot(t *testing.T) {
-	table := crowd(3, 500, time.Second, 60)
-	for _, rule := range []sluice.LeakyBucket{{Limit: 7, Per: 13 * time.Second}, {Limit: 3, Per: 10 * time.Second}, {Limit: 11, Per: time.Minute}, {Limit: 13, Per: 301 * day}, {Limit: 17, Per: 365 * day}} {
-		rule.Capacity = 50
+	table := arrivals.OneClient("a", slices.Repeat([]int64{start}, 20000))
+	for _, rule := range []sluice.LeakyBucket{{Limit: 7, Per: 13 * time.Second}, {Limit: 997, Per: 301 * day}, {Limit: 1009, Per: 365 * day}} {
+		rule.Capacity = 20 * rule.Limit
 		results, err := Run(table, []sluice.Rule{rule}, Options{})
 		require.NoError(t, err)
 		assert.EqualValues(t, rule.Limit, results[0].Peak, rule)
@@ -212,4 +212,18 @@ func TestTooCoarse(t *testing.T) {
 	assert.True(t, TooCoarse(time.Second, sluice.TokenBucket{Limit: 100, Per: time.Minute, Burst: 2}))
 	assert.False(t, TooCoarse(time.Second, sluice.TokenBucket{Limit: 100, Per: time.Minute}))
 	assert.False(t, TooCoarse(time.Hour, sluice.Unlimited{}))
+}
+
+func BenchmarkRun(b *testing.B) {
+	table := crowd(1, 10_000, time.Second, 3600)
+	for _, rule := range Six(10, time.Minute) {
+		b.Run(rule.String(), func(b *testing.B) {
+			for b.Loop() {
+				results, err := Run(table, []sluice.Rule{rule}, Options{})
+				require.NoError(b, err)
+				require.Positive(b, results[0].Refused)
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*table.Requests()), "ns/request")
+		})
+	}
 }

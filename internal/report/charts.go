@@ -34,10 +34,13 @@ func (f *Figures) timelines(x chart.Axis, xUnit time.Duration) []drawable {
 	bins := f.results[0].Timeline.Bins
 	offered := bins.Offered(f.table)
 	y := chart.Axis{Label: "requests in " + duration(bins.Width), Max: float64(slices.Max(offered))}
+	for _, r := range f.results {
+		y.Max = max(y.Max, float64(slices.Max(r.Timeline.Passed)))
+	}
 	charts := make([]drawable, len(f.results))
 	for i, r := range f.results {
 		context := steps("offered", bins, offered, xUnit)
-		context.Reference = true
+		context.Reference, context.Shaded = true, true
 		charts[i] = chart.Line{
 			Title: r.Rule.String(), X: x, Y: y, Width: chartWidth, Height: chartHeight,
 			Series: []chart.Series{context, steps("got through", bins, r.Timeline.Passed, xUnit), steps("refused", bins, r.Timeline.Refused, xUnit)},

@@ -3,7 +3,6 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -137,26 +136,6 @@ func (r *Report) AddSuggestions(share float64, suggestions []replay.Suggestion) 
 		limit, _ := replay.Rate(s.Rule)
 		r.Suggest.Rules = append(r.Suggest.Rules, Suggestion{s.Rule.String(), limit, s.Found, s.Untouched, goSource(s.Rule)})
 	}
-}
-
-func notes(log accesslog.Log, key accesslog.Key, results []replay.Result) []string {
-	found := []string{}
-	if skip := log.FirstSkip; log.Skipped > 0 {
-		found = append(found, fmt.Sprintf("Skipped %s. The first is line %d of %s: %s.", counted(log.Skipped, "unreadable line"), skip.Line, skip.File, skip.Reason))
-	}
-	if len(log.Empty) > 0 {
-		found = append(found, fmt.Sprintf("%s had no requests. The first is %s.", counted(len(log.Empty), "file"), log.Empty[0]))
-	}
-	if direct := log.Requests() - log.Forwarded; key.Kind == accesslog.ByForwarded && direct > 0 {
-		found = append(found, counted(direct, "request")+" had no forwarded address, and counted against the peer's.")
-	}
-	resolution := log.Resolution()
-	if i := slices.IndexFunc(results, func(r replay.Result) bool { return replay.TooCoarse(resolution, r.Rule) }); i >= 0 {
-		found = append(found, fmt.Sprintf("The log's times go in steps of %s, coarser than %s needs. "+
-			"Requests within one step count as simultaneous, so the figures are rough. Log finer times, or replay a longer period.",
-			duration(resolution), results[i].Rule))
-	}
-	return found
 }
 
 // mostRefused ranks clients by their refusals under all the rules together, and then by key.
