@@ -198,7 +198,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		whole[:len(whole)-20]:                "unexpected EOF",
 	} {
 		_, err := read(options(Key{}), file)
-		assert.ErrorContains(t, err, want)
+		require.ErrorContains(t, err, want)
 	}
 	_, err := read(options(Key{ByField, "plan"}), samples["common"])
 	assert.ErrorContains(t, err, `no field is named "plan"`)
