@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/admit"
+	"github.com/sluice/sluice/internal/clock"
 )
 
 // Headers is a set of the header families that tell a client of its quota.
@@ -63,9 +64,12 @@ func newPolicy(q quota) *policy {
 type headerWriter struct {
 	families Headers
 	policies policyCache
+	wall     wallClock
 }
 
-func newHeaderWriter(families Headers) *headerWriter { return &headerWriter{families: families} }
+func newHeaderWriter(families Headers) *headerWriter {
+	return &headerWriter{families: families, wall: wallClock{clock: clock.New(nil)}}
+}
 
 // allowed reports decision, unless an outer middleware has reported one as tight.
 func (w *headerWriter) allowed(h http.Header, decision *sluice.Decision) {
@@ -78,20 +82,22 @@ func (w *headerWriter) allowed(h http.Header, decision *sluice.Decision) {
 		}
 		forgetReported(h)
 	}
-	w.report(h, decision, decision.ResetAfter)
+	a := borrowArena()
+	w.report(h, a, decision, decision.ResetAfter)
+	a.release()
 }
 
 // refused reports decision in place of whatever an outer middleware, which allowed, has reported.
-func (w *headerWriter) refused(h http.Header, decision *sluice.Decision) {
+func (w *headerWriter) refused(h http.Header, a *arena, decision *sluice.Decision) {
 	if _, ok := reportedRemaining(h); ok {
 		forgetReported(h)
 	}
 	wait := max(decision.RetryAfter, 1)
 	if wait != sluice.Never {
-		h[retryAfterHeader] = []string{strconv.FormatInt(admit.RoundUp(wait, time.Second), 10)}
+		h[retryAfterHeader] = a.field(a.decimal(&a.retryAfter, admit.RoundUp(wait, time.Second)))
 	}
 	if w.families != NoHeaders {
-		w.report(h, decision, wait)
+		w.report(h, a, decision, wait)
 	}
 }
 
@@ -117,9 +123,7 @@ func reportedRemaining(h http.Header) (int64, bool) {
 	return remaining, err == nil
 }
 
-// report allocates twice: all the fields are cut from one string, and their slices from one array.
-// Nothing that a handler could write to is shared between responses.
-func (w *headerWriter) report(h http.Header, decision *sluice.Decision, wait time.Duration) {
+func (w *headerWriter) report(h http.Header, a *arena, decision *sluice.Decision, wait time.Duration) {
 	q, ok := quotaOf(decision.Rule)
 	if !ok {
 		return
@@ -133,30 +137,28 @@ func (w *headerWriter) report(h http.Header, decision *sluice.Decision, wait tim
 	if wait != sluice.Never {
 		text = strconv.AppendInt(append(text, waitParam...), admit.RoundUp(wait, time.Second), 10)
 	}
-	statusEnd := len(text)
-	if wait != sluice.Never && w.families&LegacyHeaders != 0 {
-		text = strconv.AppendInt(text, unixAfter(wait, decision.Rule), 10)
-	}
-	all := string(text)
+	status := a.string(text)
 
-	fields := []string{all[:statusEnd], p.policyField, p.capacityField, all[len(p.statusPrefix):remainingEnd], all[statusEnd:]}
 	if w.families&StandardHeaders != 0 {
-		h[statusHeader], h[policyHeader] = fields[0:1:1], fields[1:2:2]
+		h[statusHeader] = a.field(status)
+		h[policyHeader] = a.field(p.policyField)
 	}
 	if w.families&LegacyHeaders != 0 {
-		h[limitHeader], h[remainingHeader] = fields[2:3:3], fields[3:4:4]
+		h[limitHeader] = a.field(p.capacityField)
+		h[remainingHeader] = a.field(status[len(p.statusPrefix):remainingEnd])
 		if wait != sluice.Never {
-			h[resetHeader] = fields[4:5:5]
+			h[resetHeader] = a.field(a.decimal(&a.reset, w.unixAfter(wait, decision.Rule)))
 		}
 	}
 }
 
 // unixAfter returns the Unix second by which wait is over.
-func unixAfter(wait time.Duration, rule sluice.Rule) int64 {
+func (w *headerWriter) unixAfter(wait time.Duration, rule sluice.Rule) int64 {
 	rounding := time.Second - 1
 	if window, ok := rule.(sluice.FixedWindow); ok && window.Per%time.Second == 0 {
 		// The window ends on a whole second, which the time since the decision must not tip into the next.
 		rounding = time.Second / 2
 	}
-	return time.Now().Add(wait).Add(rounding).Unix()
+	// A deep debt's wait can pass the year 2262, where int64 nanoseconds end.
+	return int64((uint64(w.wall.sinceEpoch()+rounding) + uint64(max(wait, 0))) / uint64(time.Second))
 }

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -174,4 +175,30 @@ func TestEachOfManyRulesGetsItsOwnPolicy(t *testing.T) {
 		handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
 		require.Equal(t, strconv.Itoa(limit), w.Header().Get("X-RateLimit-Limit"))
 	}
+}
+
+func TestHeadersOutliveLaterResponses(t *testing.T) {
+	const workers, each = 4, 250
+	handler := httplimit.Middleware(admittest.Frozen(t, "fixed-window 1000/m"))(ok)
+	kept := make(chan http.Header, workers*each)
+	var requests sync.WaitGroup
+	for range workers {
+		requests.Go(func() {
+			for range each {
+				w := httptest.NewRecorder()
+				handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
+				kept <- w.Header()
+			}
+		})
+	}
+	requests.Wait()
+	close(kept)
+
+	seen := map[string]bool{}
+	for header := range kept {
+		remaining := header.Get("X-RateLimit-Remaining")
+		require.Equal(t, `- "1000/60s";r=`+remaining+`;t=60 "1000/60s";q=1000;w=60 1000 `+remaining, told(header))
+		seen[remaining] = true
+	}
+	assert.Len(t, seen, workers*each)
 }

@@ -100,14 +100,16 @@ func (l *Limiter) admit(w http.ResponseWriter, r request) bool {
 var refusalBody = []byte(http.StatusText(http.StatusTooManyRequests) + "\n")
 
 func (l *Limiter) answerRefusal(w http.ResponseWriter, r *http.Request, decision *sluice.Decision) {
-	header := w.Header()
-	l.headers.refused(header, decision)
+	header, a := w.Header(), borrowArena()
+	l.headers.refused(header, a, decision)
+	plainText := a.field("text/plain; charset=utf-8")
+	a.release()
 	if l.refuse != nil {
 		l.refuse(w, r, *decision)
 		return
 	}
 	// Under a flood this is the hot path, and http.Error would cost as much as all the rest.
-	header["Content-Type"] = []string{"text/plain; charset=utf-8"}
+	header["Content-Type"] = plainText
 	delete(header, "Content-Length")
 	w.WriteHeader(http.StatusTooManyRequests)
 	_, _ = w.Write(refusalBody) // a client that has gone needs no answer

@@ -111,6 +111,7 @@ func handlerLoop(handler http.Handler, kind clientKind) harness.Loop {
 	requests := make([]*http.Request, clients)
 	for i := range requests {
 		requests[i] = httptest.NewRequest(http.MethodGet, "/", http.NoBody)
+		requests[i].Header = http.Header{"User-Agent": {"bench"}, "Accept": {"*/*"}, "Accept-Encoding": {"gzip"}}
 		kind(requests[i], i)
 	}
 	loop := func(first, n int) (admitted int) {

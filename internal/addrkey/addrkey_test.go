@@ -64,6 +64,17 @@ func TestPrefixLengthsAreSettable(t *testing.T) {
 	assert.Equal(t, "2001:db8::1", addrkey.Grouping{IPv6Bits: 128}.Key(addrkey.Parse("2001:db8::1")))
 }
 
+func TestAnIPv6KeyIsSpelledAsNetipSpellsIt(t *testing.T) {
+	fields := []string{"0", "1", "a0", "f00", "ffff"}
+	for i := range 625 {
+		text := strings.Join([]string{fields[i%5], fields[i/5%5], fields[i/25%5], fields[i/125], "1:0:0:1"}, ":")
+		for bits := range 128 {
+			want := netip.PrefixFrom(netip.MustParseAddr(text), bits).Masked().String()
+			require.Equal(t, want, addrkey.Grouping{IPv6Bits: bits}.Key(addrkey.Parse(text)))
+		}
+	}
+}
+
 func TestNAT64PrefixOfEachLength(t *testing.T) {
 	for prefix, address := range map[string]string{
 		"3fff:1::/32":         "3fff:1:c633:6407::",

@@ -1,9 +1,12 @@
 package addrkey
 
 import (
+	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -26,7 +29,7 @@ func Default() Grouping { return Grouping{IPv4Bits: 32, IPv6Bits: 64} }
 // every such client under one key, and 6to4 would give each of them 65,536 keys. ISATAP is left out:
 // its mark is in the low 64 bits, which any IPv6 client can choose.
 var (
-	lastFourBytes = [...]netip.Prefix{
+	lastFourBytes = Networks{
 		netip.MustParsePrefix("64:ff9b::/96"),    // NAT64, RFC 6052
 		netip.MustParsePrefix("::ffff:0:0:0/96"), // IPv4-translated, RFC 2765
 		netip.MustParsePrefix("::/96"),           // IPv4-compatible, RFC 4291
@@ -58,15 +61,41 @@ func (g Grouping) Key(a Address) string {
 	if a.dotted != "" && g.IPv4Bits == 32 {
 		return a.dotted
 	}
-	if !a.IsValid() {
+	return g.format(a.ip)
+}
+
+func (g Grouping) format(ip netip.Addr) string {
+	if !ip.IsValid() {
 		return Unknown
 	}
-	group := g.group(a.ip)
+	group := g.group(ip)
 	if group.IsSingleIP() {
 		return group.Addr().String()
 	}
 	var text [len("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff/128")]byte
+	if group.Addr().Is6() && group.Bits() <= 64 {
+		return string(appendShortPrefix(text[:0], group))
+	}
 	return string(group.AppendTo(text[:0]))
+}
+
+// appendShortPrefix is [netip.Prefix.AppendTo] for an IPv6 prefix of at most 64 bits. Its longest run
+// of zeros is always the last, and the search for it would be a fifth of the cost of a request.
+func appendShortPrefix(text []byte, prefix netip.Prefix) []byte {
+	const digits = "0123456789abcdef"
+	b := prefix.Addr().As16()
+	rest := binary.BigEndian.Uint64(b[:8])
+	if rest == 0 {
+		text = append(text, ':')
+	}
+	for ; rest != 0; rest <<= 16 {
+		field := uint16(rest >> 48)
+		for shift := (bits.Len16(field|1) - 1) &^ 3; shift >= 0; shift -= 4 {
+			text = append(text, digits[field>>shift&0xf])
+		}
+		text = append(text, ':')
+	}
+	return strconv.AppendInt(append(text, ":/"...), int64(prefix.Bits()), 10)
 }
 
 // IsKey reports whether text reads as something that [Grouping.Key] could return.
@@ -91,31 +120,33 @@ func IsKey(text string) bool {
 
 func (g Grouping) group(ip netip.Addr) netip.Prefix {
 	ip = g.unwrap(ip)
-	bits := g.IPv6Bits
+	length := g.IPv6Bits
 	switch {
 	case ip.Is4():
-		bits = g.IPv4Bits
+		length = g.IPv4Bits
 	case localNAT64.Contains(ip):
 		// Where the IPv4 address sits is the operator's choice, so only the whole tells clients apart.
-		bits = 128
+		length = 128
 	}
-	return netip.PrefixFrom(ip, bits).Masked()
+	return netip.PrefixFrom(ip, length).Masked()
 }
 
 // unwrap returns the IPv4 address that ip carries, or else ip.
 func (g Grouping) unwrap(ip netip.Addr) netip.Addr {
-	if ip.Is4() || ip.IsLoopback() || ip.IsUnspecified() {
+	if ip.Is4() {
 		return ip
 	}
 	b := ip.As16()
-	for _, prefixes := range [...][]netip.Prefix{g.NAT64, lastFourBytes[:]} {
-		for _, prefix := range prefixes {
-			if prefix.Contains(ip) {
-				return embeddedAfter(prefix.Bits()/8, b)
-			}
+	for _, prefix := range g.NAT64 {
+		if prefix.Contains(ip) {
+			return embeddedAfter(prefix.Bits()/8, b)
 		}
 	}
 	switch {
+	case b[0] == 0: // no ordinary address starts so
+		if lastFourBytes.Contains(Address{ip: ip}) && !ip.IsLoopback() && !ip.IsUnspecified() {
+			return embeddedAfter(12, b)
+		}
 	case sixToFour.Contains(ip):
 		return embeddedAfter(2, b)
 	case teredo.Contains(ip):

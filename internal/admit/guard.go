@@ -58,13 +58,12 @@ func New[R any](config Config[R]) (*Guard[R], error) {
 // Client returns the key of the address that sent request by way of peer, and whether the request
 // is subject to limits at all.
 func (g *Guard[R]) Client(request R, peer addrkey.Address) (key string, limited bool) {
-	client := peer
 	if g.proxies.Contains(peer) || g.config.TrustUnixSocket && !peer.IsValid() {
-		client = addrkey.Forwarded(peer, g.config.Forwarded(request), g.proxies)
-	} else if !g.warnedOfProxy.Load() && isInternal(peer) && len(g.config.Forwarded(request)) > 0 {
+		peer = addrkey.Forwarded(peer, g.config.Forwarded(request), g.proxies)
+	} else if !g.warnedOfProxy.Load() && isInternal(peer.IP()) && len(g.config.Forwarded(request)) > 0 {
 		g.warnOfProxy(peer)
 	}
-	if g.exempt.Contains(client) {
+	if g.exempt.Contains(peer) {
 		return "", false
 	}
 	for _, exempt := range g.config.Exempt {
@@ -72,14 +71,13 @@ func (g *Guard[R]) Client(request R, peer addrkey.Address) (key string, limited 
 			return "", false
 		}
 	}
-	return g.config.Grouping.Key(client), true
+	return g.config.Grouping.Key(peer), true
 }
 
 // sharedSpace is RFC 6598's range, which many clusters and overlay networks use inside.
 var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
 
-func isInternal(peer addrkey.Address) bool {
-	ip := peer.IP()
+func isInternal(ip netip.Addr) bool {
 	return !ip.IsValid() || ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast() || sharedSpace.Contains(ip)
 }
 
