@@ -2,19 +2,16 @@ package promlimit
 
 import (
 	"errors"
-	"time"
 	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/puzpuzpuz/xsync/v3"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/clock"
 )
 
-var (
-	// A call takes from under a microsecond in memory up to a remote store's timeout.
-	callBuckets = []float64{1e-6, 1e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 0.01, 0.05, 0.25, 1}
-	waitBuckets = []float64{1e-3, 0.01, 0.1, 0.5, 1, 5, 15, 60}
-)
+var waitBuckets = []float64{1e-3, 0.01, 0.1, 0.5, 1, 5, 15, 60}
 
 // limiterName makes the options of one limiter's series.
 type limiterName string
@@ -31,43 +28,35 @@ func (n limiterName) gauge(name, help string) prometheus.GaugeOpts {
 	return prometheus.GaugeOpts(n.opts(name, help))
 }
 
-func (n limiterName) histogram(name, help string, buckets []float64) prometheus.HistogramOpts {
-	return prometheus.HistogramOpts{Name: name, Help: help, ConstLabels: n.opts(name, help).ConstLabels, Buckets: buckets}
-}
-
 // newStore makes every series at once, so that each is there, at 0, before its first event.
 func newStore(inner sluice.Store, name string) (*Store, error) {
 	if name == "" || !utf8.ValidString(name) {
 		return nil, errors.New("the name must be UTF-8 text, and not empty")
 	}
 	n := limiterName(name)
-	decisions := prometheus.NewCounterVec(n.counter("sluice_decisions_total",
-		"Requests decided, by result."), []string{"result"})
-	failures := prometheus.NewCounterVec(n.counter("sluice_errors_total",
-		"Calls to the store that gave an error."), []string{"operation"})
-	seconds := prometheus.NewHistogramVec(n.histogram("sluice_call_duration_seconds",
-		"Time taken by calls to the store, other than waits.", callBuckets), []string{"operation"})
-	series := func(verb string) operation {
-		return operation{seconds: seconds.WithLabelValues(verb), errors: failures.WithLabelValues(verb)}
+	s := &Store{inner: inner, clock: clock.New(nil), collectors: n.stateOf(inner)}
+
+	s.allowed, s.refused = xsync.NewCounter(), xsync.NewCounter()
+	for result, count := range map[string]*xsync.Counter{"allowed": s.allowed, "refused": s.refused} {
+		opts := n.counter("sluice_decisions_total", "Requests decided, by result.")
+		opts.ConstLabels["result"] = result
+		s.collectors = append(s.collectors, prometheus.NewCounterFunc(opts, func() float64 { return float64(count.Value()) }))
 	}
 
-	s := &Store{
-		inner:   inner,
-		start:   time.Now(),
-		allowed: decisions.WithLabelValues("allowed"),
-		refused: decisions.WithLabelValues("refused"),
-		undone: prometheus.NewCounter(n.counter("sluice_undos_total",
-			"Requests allowed and then taken back.")),
-		waits: prometheus.NewHistogram(n.histogram("sluice_wait_duration_seconds",
-			"Time spent in WaitN.", waitBuckets)),
-		waitErrors: failures.WithLabelValues("wait"),
-		take:       series("take"),
-		peek:       series("peek"),
-		charge:     series("charge"),
-		refund:     series("refund"),
-		reset:      series("reset"),
+	failures := prometheus.NewCounterVec(n.counter("sluice_errors_total", "Calls to the store that gave an error."), []string{"operation"})
+	for verb, op := range map[string]*operation{"take": &s.take, "peek": &s.peek, "charge": &s.charge, "refund": &s.refund, "reset": &s.reset} {
+		op.errors = failures.WithLabelValues(verb)
+		op.times = newHistogram(prometheus.NewDesc("sluice_call_duration_seconds", "Time taken by calls to the store, other than waits.",
+			nil, prometheus.Labels{"limiter": name, "operation": verb}))
+		s.collectors = append(s.collectors, op.times)
 	}
-	s.collectors = append(n.stateOf(inner), decisions, failures, seconds, s.undone, s.waits)
+
+	s.waitErrors = failures.WithLabelValues("wait")
+	s.waits = prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name: "sluice_wait_duration_seconds", Help: "Time spent in WaitN.", ConstLabels: prometheus.Labels{"limiter": name}, Buckets: waitBuckets,
+	})
+	s.undone = prometheus.NewCounter(n.counter("sluice_undos_total", "Requests allowed and then taken back."))
+	s.collectors = append(s.collectors, failures, s.waits, s.undone)
 	return s, nil
 }
 

@@ -9,17 +9,20 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/puzpuzpuz/xsync/v3"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/clock"
 )
 
 // Store is a [sluice.Undoer] that measures the calls to another store, and the
 // [prometheus.Collector] of those measures.
 type Store struct {
 	inner sluice.Store
-	start time.Time // time.Since reads one clock where time.Now reads two
+	clock *clock.Clock
 
-	allowed, refused, undone          prometheus.Counter
+	allowed, refused                  *xsync.Counter
+	undone                            prometheus.Counter
 	waits                             prometheus.Histogram
 	waitErrors                        prometheus.Counter
 	take, peek, charge, refund, reset operation
@@ -29,8 +32,8 @@ type Store struct {
 
 // operation holds the series of one verb.
 type operation struct {
-	seconds prometheus.Observer
-	errors  prometheus.Counter
+	times  *histogram
+	errors prometheus.Counter
 }
 
 // Wrap measures store under the label limiter=name, and registers the result with registerer unless
@@ -51,7 +54,7 @@ func Wrap(store sluice.Store, name string, registerer prometheus.Registerer) (*S
 
 // Take counts as a decision.
 func (s *Store) Take(ctx context.Context, key string, n int64) (sluice.Decision, error) {
-	began := s.now()
+	began := s.clock.Now()
 	decision, err := s.inner.Take(ctx, key, n)
 	s.decided(ctx, began, decision.Allowed, err)
 	return decision, err
@@ -59,14 +62,14 @@ func (s *Store) Take(ctx context.Context, key string, n int64) (sluice.Decision,
 
 // TakeWithUndo counts as a decision, and its Undo as a refund.
 func (s *Store) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
-	began := s.now()
+	began := s.clock.Now()
 	decision, undo, err := sluice.TakeWithUndo(ctx, s.inner, key, n)
 	s.decided(ctx, began, decision.Allowed, err)
 	if undo == nil {
 		return decision, nil, err
 	}
 	return decision, func(ctx context.Context) error {
-		began := s.now()
+		began := s.clock.Now()
 		s.undone.Inc()
 		return s.finish(ctx, &s.refund, began, undo(ctx))
 	}, err
@@ -74,7 +77,7 @@ func (s *Store) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.D
 
 // Peek is no decision, so [sluice.TakeAll], which peeks first, counts once.
 func (s *Store) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
-	began := s.now()
+	began := s.clock.Now()
 	decision, err := s.inner.Peek(ctx, key, n)
 	return decision, s.finish(ctx, &s.peek, began, err)
 }
@@ -82,9 +85,9 @@ func (s *Store) Peek(ctx context.Context, key string, n int64) (sluice.Decision,
 // WaitN counts as a decision unless its context ends first. Its time, mostly sleep, is kept apart
 // from that of the other calls.
 func (s *Store) WaitN(ctx context.Context, key string, n int64) error {
-	began := s.now()
+	began := s.clock.Now()
 	err := s.inner.WaitN(ctx, key, n)
-	s.waits.Observe((s.now() - began).Seconds())
+	s.waits.Observe(max(0, s.clock.Now()-began).Seconds())
 	switch {
 	case err == nil:
 		s.allowed.Inc()
@@ -98,24 +101,22 @@ func (s *Store) WaitN(ctx context.Context, key string, n int64) error {
 
 // Charge is timed, and is no decision.
 func (s *Store) Charge(ctx context.Context, key string, n int64) (time.Duration, error) {
-	began := s.now()
+	began := s.clock.Now()
 	wait, err := s.inner.Charge(ctx, key, n)
 	return wait, s.finish(ctx, &s.charge, began, err)
 }
 
 // Refund is timed, and is no decision.
 func (s *Store) Refund(ctx context.Context, key string, n int64) error {
-	began := s.now()
+	began := s.clock.Now()
 	return s.finish(ctx, &s.refund, began, s.inner.Refund(ctx, key, n))
 }
 
 // Reset is timed, and is no decision.
 func (s *Store) Reset(ctx context.Context, key string) error {
-	began := s.now()
+	began := s.clock.Now()
 	return s.finish(ctx, &s.reset, began, s.inner.Reset(ctx, key))
 }
-
-func (s *Store) now() time.Duration { return time.Since(s.start) }
 
 func (s *Store) decided(ctx context.Context, began time.Duration, allowed bool, err error) {
 	switch {
@@ -129,7 +130,7 @@ func (s *Store) decided(ctx context.Context, began time.Duration, allowed bool, 
 
 // finish records a call and returns its err. A caller that hangs up is no error of the store's.
 func (s *Store) finish(ctx context.Context, op *operation, began time.Duration, err error) error {
-	op.seconds.Observe((s.now() - began).Seconds())
+	op.times.observe(s.clock.Now() - began)
 	if err != nil && (ctx.Err() == nil || !errors.Is(err, context.Canceled)) {
 		op.errors.Inc()
 	}

@@ -2,8 +2,10 @@ package promlimit_test
 
 import (
 	"context"
+	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -53,6 +55,9 @@ func (m measured) scrape() map[string]float64 {
 			name := strings.Join(words, " ")
 			if histogram := metric.GetHistogram(); histogram != nil {
 				series[name+" count"], series[name+" sum"] = float64(histogram.GetSampleCount()), histogram.GetSampleSum()
+				for _, bucket := range histogram.GetBucket() {
+					series[fmt.Sprint(name, " le ", bucket.GetUpperBound())] = float64(bucket.GetCumulativeCount())
+				}
 			} else {
 				series[name] = metric.GetCounter().GetValue() + metric.GetGauge().GetValue()
 			}
@@ -122,9 +127,26 @@ func TestTimeTaken(t *testing.T) {
 		require.ErrorIs(t, m.WaitN(t.Context(), "k", 2), sluice.ErrNeverFits)
 		m.shows(map[string]float64{
 			"call_duration_seconds api take sum": 0.25, "wait_duration_seconds api sum": 2, "wait_duration_seconds api count": 2,
+			"call_duration_seconds api take le 0.05": 0, "call_duration_seconds api take le 0.25": 1, "call_duration_seconds api take le 1": 1,
 			"decisions_total api allowed": 2, "decisions_total api refused": 1, "keys_dropped_at_cap_total api": 0,
 		})
 	})
+}
+
+func TestConcurrentCallsAreAllCounted(t *testing.T) {
+	m := wrap(t, admittest.Frozen(t, "fixed-window 3000/h"))
+	var callers sync.WaitGroup
+	for range 8 {
+		callers.Go(func() {
+			for range 1000 {
+				_, err := m.Take(t.Context(), "k", 1)
+				assert.NoError(t, err)
+			}
+		})
+	}
+	m.scrape()
+	callers.Wait()
+	m.shows(map[string]float64{"decisions_total api allowed": 3000, "decisions_total api refused": 5000, "call_duration_seconds api take count": 8000})
 }
 
 func TestTakeAllCountsOnceAndOnlyOnTheLimitThatRefuses(t *testing.T) {
