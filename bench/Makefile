@@ -1,4 +1,4 @@
-# BENCH picks rows as go test -bench does, COUNT is the samples a row, and SCALE multiplies their length.
+# BENCH picks rows (Allow/token-bucket), COUNT is the samples a row, and SCALE multiplies their length.
 COUNT ?= 6
 SCALE ?= 1
 RAW ?= $(lastword $(sort $(wildcard out/2*.txt)))

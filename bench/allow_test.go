@@ -136,7 +136,11 @@ func BenchmarkClock(b *testing.B) {
 	harness.CompareOnOneCore(b, append(limiterRows("", ample, harness.Admit, sluiceBucket),
 		floor("none-clock", func(_, n int) (sum int) {
 			for range n {
-				sum += int(c.Now())
+				now, ok := clock.Scale(clock.Counter()) // inline, as in Allow
+				if !ok {
+					now = c.Now()
+				}
+				sum += int(now)
 			}
 			return sum
 		}),

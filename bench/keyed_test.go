@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"testing"
 	"time"
@@ -29,9 +30,15 @@ type filled struct {
 	bytesPerKey float64
 }
 
+// A scale weighs tables one after another. Beside millions of pointers a collection takes a
+// second, so one table's last reading is the next one's first. Nothing else may grow between them.
+type scale struct{ heap float64 }
+
+func newScale() *scale { return &scale{harness.LiveHeap()} }
+
 // fill gives each key a string of its own, so a table that keeps its keys is charged for them.
-func fill(build func() table, shape keyShape, keys int, cost int64) filled {
-	before := harness.LiveHeap()
+func (s *scale) fill(build func() table, shape keyShape, keys int, cost int64) filled {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	t, one := build(), make([]string, 1)
 	for i := range keys {
 		if one[0] = shape.key(i); t.charge != nil {
@@ -40,11 +47,13 @@ func fill(build func() table, shape keyShape, keys int, cost int64) filled {
 			t.ask(one)
 		}
 	}
-	return filled{t, keys, (harness.LiveHeap() - before) / float64(keys)}
+	before := s.heap
+	s.heap = harness.LiveHeap()
+	return filled{t, keys, (s.heap - before) / float64(keys)}
 }
 
-func (k keyed) fill(shape keyShape, keys int) filled {
-	return fill(func() table { return k.build(deep) }, shape, keys, int64(day/deep.Per))
+func (k keyed) fill(s *scale, shape keyShape, keys int) filled {
+	return s.fill(func() table { return k.build(deep) }, shape, keys, int64(day/deep.Per))
 }
 
 func (t table) checkHeld(keys int) error {
@@ -63,23 +72,42 @@ func (f filled) weighed(sampler harness.Sampler) harness.Sampler {
 	}
 }
 
+// wellWarmed is for tables the size of the processor's last cache, which take a tenth of a second to
+// win it back from the row before.
+func wellWarmed(sampler harness.Sampler) harness.Sampler {
+	return func(length time.Duration) (harness.Sample, error) {
+		if sample, err := sampler(6 * length); err != nil {
+			return sample, err
+		}
+		return sampler(length)
+	}
+}
+
 // BenchmarkKeyed times known keys: Allow on a Keyed, Take on a Registry.
 func BenchmarkKeyed(b *testing.B) {
 	for _, keys := range []int{1000, million} {
 		for _, shape := range []keyShape{shortKeys, longKeys} {
+			var s *scale
 			built := make([]func() filled, len(tables))
 			for i, k := range tables {
-				built[i] = sync.OnceValue(func() filled { return k.fill(shape, keys) })
+				built[i] = sync.OnceValue(func() filled { return k.fill(s, shape, keys) })
 			}
 			var rows []harness.Row
 			for _, dist := range []distribution{uniform, zipf} {
-				drawn := sync.OnceValue(func() []string { return dist.draw(shape, keys) })
+				drawn := sync.OnceValue(func() []string {
+					defer func() { s = newScale() }()
+					return dist.draw(shape, keys)
+				})
 				for i, k := range tables {
 					rows = append(rows, harness.Row{
 						Name: fmt.Sprintf("keys=%d/key=%s/dist=%s/impl=%s", keys, shape.name, dist.name, k.name),
 						Build: func() harness.Sampler {
-							t := built[i]()
-							return t.weighed(harness.Throughput(harness.Admit, cycle(drawn(), t.ask)))
+							requests, t := drawn(), built[i]()
+							sampler := harness.Throughput(harness.Admit, cycle(requests, t.ask))
+							if keys == million && dist.name == uniform.name {
+								sampler = wellWarmed(sampler)
+							}
+							return t.weighed(sampler)
 						},
 					})
 				}
@@ -133,7 +161,7 @@ func BenchmarkCollect(b *testing.B) {
 		for _, k := range []keyed{roomy, rateMap} {
 			harness.CompareOnAllCores(b, harness.Row{
 				Name:  fmt.Sprintf("keys=%d/impl=%s", keys, k.name),
-				Build: func() harness.Sampler { return k.fill(shortKeys, keys).weighed(collect) },
+				Build: func() harness.Sampler { return k.fill(newScale(), shortKeys, keys).weighed(collect) },
 			})
 		}
 	}
@@ -151,7 +179,7 @@ func BenchmarkMemory(b *testing.B) {
 	for _, a := range algorithms {
 		rule := a.rule(quota{Limit: 100, Per: time.Hour, Burst: 100, Slots: a.slots})
 		harness.CompareOnOneCore(b, harness.Row{Name: "rule=" + a.name + "/impl=sluice", Build: func() harness.Sampler {
-			t := fill(func() table { return keyedTable(rule, sluice.WithMaxKeys(2*keys)) }, shortKeys, keys, 100)
+			t := newScale().fill(func() table { return keyedTable(rule, sluice.WithMaxKeys(2*keys)) }, shortKeys, keys, 100)
 			return t.weighed(harness.Throughput(harness.Refuse, cycle(uniform.draw(shortKeys, keys), t.ask)))
 		}})
 	}

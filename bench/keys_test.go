@@ -2,6 +2,7 @@ package bench
 
 import (
 	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -22,8 +23,9 @@ var (
 )
 
 func paddedKeys(length int) keyShape {
+	padding := strings.Repeat("k", length-8)
 	return keyShape{fmt.Sprintf("%d-bytes", length), func(i int) string {
-		return strings.Repeat("k", length-8) + fmt.Sprintf("%08x", scatter(i))
+		return padding + hex.EncodeToString(address(i).AsSlice())
 	}}
 }
 

@@ -51,7 +51,7 @@ func serviceRows(sampler func(harness.Path, harness.Loop) harness.Sampler) (one,
 	drawn := sync.OnceValue(func() []string { return zipf.draw(shortKeys, serviceKeys) })
 	for _, k := range []keyed{sluiceKeyed, sluiceRegistry, shardedMutexMap, rateMap, sethvargoStore, httprateCounter} {
 		perKey = append(perKey, row("limit=per-key/impl="+k.name, harness.Admit, func() harness.Loop {
-			return cycle(drawn(), k.fill(shortKeys, serviceKeys).ask)
+			return cycle(drawn(), k.fill(newScale(), shortKeys, serviceKeys).ask)
 		}))
 	}
 	return append(one, row("limit=one/impl=none", harness.Neither, nothing)),

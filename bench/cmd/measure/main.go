@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"log"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"runtime"
@@ -20,8 +19,6 @@ import (
 
 	"github.com/klauspost/cpuid/v2"
 
-	"github.com/sluice/sluice/bench/internal/raw"
-	"github.com/sluice/sluice/bench/internal/targets"
 	"github.com/sluice/sluice/internal/clock"
 )
 
@@ -88,7 +85,7 @@ func measure(ctx context.Context) error {
 	if err := os.WriteFile(*outPath, append([]byte(header(r.skipped)), results.Bytes()...), 0o600); err != nil {
 		return err
 	}
-	return errors.Join(append(failures, compare(ctx, jobs))...)
+	return errors.Join(append(failures, r.compare(ctx, jobs))...)
 }
 
 // header says where and how the run was made. Benchstat compares only runs that agree in every
@@ -110,36 +107,4 @@ func header(skipped []string) string {
 		"Skipped: " + strings.Join(skipped, "; "),
 	}
 	return strings.Join(lines, "\n") + "\n"
-}
-
-// compare prints one set of benchstat's tables for each family, whose implementations differ.
-func compare(ctx context.Context, jobs []job) error {
-	run, err := raw.Read(*outPath)
-	if err != nil {
-		return err
-	}
-	for _, j := range jobs {
-		if len(run.Under(j.clock, j.family)) == 0 {
-			continue
-		}
-		fmt.Printf("\n=== %s, %s clock ===\n", j.family, j.clock)
-		filter := fmt.Sprintf(".name:%s clock:%s -.unit:(admitted/op OR B/op)", j.family, j.clock)
-		benchstat := exec.CommandContext(ctx, "go", "tool", "benchstat", "-col", "/impl", "-table", "", "-ignore", ".config", "-filter", filter, *outPath) //nolint:gosec // our own arguments
-		benchstat.Stdout, benchstat.Stderr = os.Stdout, os.Stderr
-		if err := benchstat.Run(); err != nil {
-			return fmt.Errorf("benchstat: %w", err)
-		}
-	}
-	if checks := targets.Of(run); len(checks) > 0 {
-		fmt.Print("\n=== Targets ===\n")
-		if err := targets.Print(os.Stdout, checks); err != nil {
-			return err
-		}
-	}
-	if skipped := run.Config["Skipped"]; skipped != "" {
-		fmt.Printf("\nSkipped: %s\n", skipped)
-	}
-	path, err := filepath.Abs(*outPath)
-	fmt.Printf("\nRaw output: %s\n", path)
-	return err
 }

@@ -22,7 +22,7 @@ type suite struct {
 	// everyCore says that the family runs on each number of cores. More cores then share the same time.
 	everyCore bool
 
-	// quick picks the rows that run by default, as -bench would after the family. "" picks none.
+	// quick picks the rows that run by default: patterns for the parts after the family, between spaces.
 	quick string
 }
 
@@ -36,7 +36,7 @@ var suites = []suite{
 	{"Allow", ".", raw.DefaultClock, 20 * ms, true, allRows},
 	{"Stripes", ".", raw.DefaultClock, 20 * ms, true, allRows},
 	{"Clock", ".", raw.DefaultClock, 20 * ms, false, allRows},
-	{"Keyed", ".", raw.DefaultClock, 20 * ms, true, allRows},
+	{"Keyed", ".", raw.DefaultClock, 20 * ms, true, "=1000$ ./ipv4"},
 	{"NewKeys", ".", raw.DefaultClock, 0, true, allRows},
 	{"Service", ".", raw.DefaultClock, 20 * ms, true, allRows},
 	{"Latency", ".", raw.DefaultClock, 0, false, allRows},
@@ -45,7 +45,7 @@ var suites = []suite{
 	{"HTTP", "http", raw.DefaultClock, 20 * ms, true, allRows},
 	{"Redis", "redis", raw.DefaultClock, 100 * ms, false, allRows},
 	{"Allow", ".", raw.PortableClock, 10 * ms, true, "token-bucket|sliding-window$"},
-	{"Keyed", ".", raw.PortableClock, 10 * ms, true, "=1000$/ipv4/uniform"},
+	{"Keyed", ".", raw.PortableClock, 10 * ms, true, "=1000$"},
 	{"GRPC", "http", raw.DefaultClock, 20 * ms, true, ""},
 	{"Metrics", "http", raw.DefaultClock, 20 * ms, true, ""},
 	{"Copy", ".", raw.DefaultClock, 200 * ms, false, ""},
@@ -70,19 +70,23 @@ type job struct {
 // plan returns the jobs for a -bench pattern, or with no pattern, the quick rows.
 func plan(pattern string, cores []int) ([]job, error) {
 	families, rows, _ := strings.Cut(pattern, "/")
-	picks, err := regexp.Compile(families)
-	if err != nil {
-		return nil, fmt.Errorf("BENCH: %w", err)
+	for part := range strings.SplitSeq(pattern, "/") {
+		if _, err := regexp.Compile(part); err != nil {
+			return nil, fmt.Errorf("BENCH: %w", err)
+		}
 	}
+	picks := regexp.MustCompile(families)
 	var jobs []job
 	for _, s := range suites {
-		if pattern == "" {
-			rows = s.quick
+		picked := []string{rows}
+		// Filling the big tables again would take a minute, to show a clock's cost beside cache misses.
+		if pattern == "" || rows == "" && s.clock == raw.PortableClock && s.family == "Keyed" {
+			picked = strings.Fields(s.quick)
 		}
-		if !picks.MatchString("Benchmark"+s.family) && !picks.MatchString(s.family) || pattern == "" && rows == "" {
+		if !picks.MatchString("Benchmark"+s.family) && !picks.MatchString(s.family) || len(picked) == 0 {
 			continue
 		}
-		j := job{s, "^Benchmark" + s.family + "$/" + rows, cores}
+		j := job{s, benchFlag(s.family, picked), cores}
 		switch {
 		case !s.everyCore:
 			j.cores = cores[len(cores)-1:]
@@ -100,6 +104,15 @@ func plan(pattern string, cores []int) ([]job, error) {
 	return jobs, nil
 }
 
+// benchFlag puts each part in brackets, or go test would split the whole pattern at a bar within one.
+func benchFlag(family string, patterns []string) string {
+	whole := make([]string, len(patterns))
+	for i, pattern := range patterns {
+		whole[i] = "^Benchmark" + family + "$/(" + strings.ReplaceAll(pattern, "/", ")/(") + ")"
+	}
+	return strings.Join(whole, "|")
+}
+
 func noMatch(pattern string) error {
 	var families []string
 	for _, s := range suites {
@@ -107,7 +120,7 @@ func noMatch(pattern string) error {
 			families = append(families, s.family)
 		}
 	}
-	return fmt.Errorf("BENCH=%s ran no row. As for go test -bench, it has one regexp for each part of a name, "+
+	return fmt.Errorf("BENCH=%s ran no row. It has one regexp for each part of a name, "+
 		"as in Allow/token-bucket/admit. The families are %s", pattern, strings.Join(families, ", "))
 }
 

@@ -38,9 +38,17 @@ func (r *runner) build(ctx context.Context, j job) error {
 	if j.clock == raw.PortableClock {
 		args = append(args, "-tags=sluice_noasm")
 	}
-	build := exec.CommandContext(ctx, "go", append(args, "./"+j.dir)...) //nolint:gosec // our own arguments
-	build.Stdout, build.Stderr = os.Stderr, os.Stderr
-	return build.Run()
+	return show(ctx, "go", append(args, "./"+j.dir)...)
+}
+
+// show runs a program on our own output.
+func show(ctx context.Context, program string, args ...string) error {
+	cmd := exec.CommandContext(ctx, program, args...) //nolint:gosec // our own arguments
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%s %s: %w", filepath.Base(program), args[0], err)
+	}
+	return nil
 }
 
 func (j job) coreList() string {

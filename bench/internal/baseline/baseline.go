@@ -7,7 +7,11 @@
 // They are yardsticks: they check no input, and the Tuned ones round to whole nanoseconds.
 package baseline
 
-import "time"
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/clock"
+)
 
 // Quota is Limit units in every Per.
 type Quota struct {
@@ -25,4 +29,17 @@ func (q Quota) Rate() float64 {
 // interval returns the nanoseconds between two units.
 func (q Quota) interval() int64 {
 	return max(1, int64(q.Per)/q.Limit)
+}
+
+// A fallback is the clock to read when the cycle counter cannot be scaled. Sluice's hot path scales
+// the counter inline, and so do the Tuned limiters.
+type fallback struct{ clock *clock.Clock }
+
+func newFallback() fallback { return fallback{clock.New(nil)} }
+
+func (f fallback) orRead(now time.Duration, ok bool) int64 {
+	if !ok {
+		now = f.clock.Now()
+	}
+	return int64(now)
 }

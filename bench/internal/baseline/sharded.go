@@ -13,7 +13,7 @@ const shardCount = 256
 
 // ShardedMap is a tuned token bucket for each key, in Go maps behind a mutex each. It never evicts.
 type ShardedMap struct {
-	clock           *clock.Clock
+	clock           fallback
 	seed            maphash.Seed
 	interval, slack int64
 	shards          [shardCount]struct {
@@ -25,7 +25,7 @@ type ShardedMap struct {
 
 // NewShardedMap returns a map with no keys.
 func NewShardedMap(q Quota) *ShardedMap {
-	m := &ShardedMap{clock: clock.New(nil), seed: maphash.MakeSeed(), interval: q.interval(), slack: (q.Burst - 1) * q.interval()}
+	m := &ShardedMap{clock: newFallback(), seed: maphash.MakeSeed(), interval: q.interval(), slack: (q.Burst - 1) * q.interval()}
 	for i := range m.shards {
 		m.shards[i].restsAt = map[string]int64{}
 	}
@@ -35,7 +35,7 @@ func NewShardedMap(q Quota) *ShardedMap {
 // Allow charges key one unit if it fits.
 func (m *ShardedMap) Allow(key string) bool {
 	shard := &m.shards[maphash.String(m.seed, key)%shardCount]
-	now := int64(m.clock.Now())
+	now := m.clock.orRead(clock.Scale(clock.Counter()))
 	shard.mu.Lock()
 	restsAt := shard.restsAt[key]
 	fits := restsAt-now <= m.slack

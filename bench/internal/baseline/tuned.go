@@ -12,19 +12,19 @@ import (
 // TunedTokenBucket is GCRA: one integer, the time at which the bucket is as good as new.
 type TunedTokenBucket struct {
 	mu              sync.Mutex
-	clock           *clock.Clock
+	clock           fallback
 	interval, slack int64
 	restsAt         int64
 }
 
 // NewTunedTokenBucket returns a full bucket.
 func NewTunedTokenBucket(q Quota) *TunedTokenBucket {
-	return &TunedTokenBucket{clock: clock.New(nil), interval: q.interval(), slack: (q.Burst - 1) * q.interval()}
+	return &TunedTokenBucket{clock: newFallback(), interval: q.interval(), slack: (q.Burst - 1) * q.interval()}
 }
 
 // Allow charges one unit if it fits.
 func (l *TunedTokenBucket) Allow() bool {
-	now := int64(l.clock.Now())
+	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
 	fits := l.restsAt-now <= l.slack
 	if fits {
@@ -37,19 +37,19 @@ func (l *TunedTokenBucket) Allow() bool {
 // TunedLeakyBucket reads the clock under its lock: by an older time, the bucket would not be empty.
 type TunedLeakyBucket struct {
 	mu                sync.Mutex
-	clock             *clock.Clock
+	clock             fallback
 	interval, emptyAt int64
 }
 
 // NewTunedLeakyBucket returns an empty bucket.
 func NewTunedLeakyBucket(q Quota) *TunedLeakyBucket {
-	return &TunedLeakyBucket{clock: clock.New(nil), interval: q.interval()}
+	return &TunedLeakyBucket{clock: newFallback(), interval: q.interval()}
 }
 
 // Allow passes a request that finds the bucket empty.
 func (l *TunedLeakyBucket) Allow() bool {
 	l.mu.Lock()
-	now := int64(l.clock.Now())
+	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	empty := l.emptyAt <= now
 	if empty {
 		l.emptyAt = now + l.interval
@@ -61,19 +61,19 @@ func (l *TunedLeakyBucket) Allow() bool {
 // TunedFixedWindow divides only when the window turns.
 type TunedFixedWindow struct {
 	mu         sync.Mutex
-	clock      *clock.Clock
+	clock      fallback
 	limit, per int64
 	end, count int64
 }
 
 // NewTunedFixedWindow returns an empty window.
 func NewTunedFixedWindow(q Quota) *TunedFixedWindow {
-	return &TunedFixedWindow{clock: clock.New(nil), limit: q.Limit, per: int64(q.Per)}
+	return &TunedFixedWindow{clock: newFallback(), limit: q.Limit, per: int64(q.Per)}
 }
 
 // Allow counts a request if the window has room.
 func (l *TunedFixedWindow) Allow() bool {
-	now := int64(l.clock.Now())
+	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
 	if now >= l.end {
 		l.end, l.count = now-now%l.per+l.per, 0
@@ -89,7 +89,7 @@ func (l *TunedFixedWindow) Allow() bool {
 // TunedSlidingWindow keeps a ring of counts and their running total.
 type TunedSlidingWindow struct {
 	mu           sync.Mutex
-	clock        *clock.Clock
+	clock        fallback
 	limit, width int64
 	end, total   int64
 	head         int
@@ -99,12 +99,12 @@ type TunedSlidingWindow struct {
 // NewTunedSlidingWindow returns an empty window.
 func NewTunedSlidingWindow(q Quota) *TunedSlidingWindow {
 	width := int64(q.Per) / int64(q.Slots)
-	return &TunedSlidingWindow{clock: clock.New(nil), limit: q.Limit, width: width, ring: make([]int64, q.Slots+1)}
+	return &TunedSlidingWindow{clock: newFallback(), limit: q.Limit, width: width, ring: make([]int64, q.Slots+1)}
 }
 
 // Allow counts a request if the ring has room.
 func (l *TunedSlidingWindow) Allow() bool {
-	now := int64(l.clock.Now())
+	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
 	if now >= l.end {
 		l.turn(now)
@@ -131,7 +131,7 @@ func (l *TunedSlidingWindow) turn(now int64) {
 // TunedSlidingLog keeps a ring of the times at which the newest Limit requests expire.
 type TunedSlidingLog struct {
 	mu       sync.Mutex
-	clock    *clock.Clock
+	clock    fallback
 	per      int64
 	oldest   int
 	expiries []int64
@@ -139,12 +139,12 @@ type TunedSlidingLog struct {
 
 // NewTunedSlidingLog returns an empty log.
 func NewTunedSlidingLog(q Quota) *TunedSlidingLog {
-	return &TunedSlidingLog{clock: clock.New(nil), per: int64(q.Per), expiries: make([]int64, q.Limit)}
+	return &TunedSlidingLog{clock: newFallback(), per: int64(q.Per), expiries: make([]int64, q.Limit)}
 }
 
 // Allow logs a request if the oldest has expired.
 func (l *TunedSlidingLog) Allow() bool {
-	now := int64(l.clock.Now())
+	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
 	fits := l.expiries[l.oldest] <= now
 	if fits {
@@ -160,19 +160,19 @@ func (l *TunedSlidingLog) Allow() bool {
 // TunedWeightedWindow compares two products, so as not to divide.
 type TunedWeightedWindow struct {
 	mu                sync.Mutex
-	clock             *clock.Clock
+	clock             fallback
 	limit, per, end   int64
 	previous, current int64
 }
 
 // NewTunedWeightedWindow returns an empty window.
 func NewTunedWeightedWindow(q Quota) *TunedWeightedWindow {
-	return &TunedWeightedWindow{clock: clock.New(nil), limit: q.Limit, per: int64(q.Per)}
+	return &TunedWeightedWindow{clock: newFallback(), limit: q.Limit, per: int64(q.Per)}
 }
 
 // Allow counts a request if the estimate has room.
 func (l *TunedWeightedWindow) Allow() bool {
-	now := int64(l.clock.Now())
+	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
 	if now >= l.end {
 		if now >= l.end+l.per {

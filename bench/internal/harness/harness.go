@@ -121,7 +121,11 @@ func line(name string, procs int, sample Sample) string {
 		name += "-" + strconv.Itoa(procs)
 	}
 	fields := []string{name, strconv.Itoa(sample.Calls)}
-	for _, unit := range slices.Sorted(maps.Keys(sample.Metrics)) {
+	units := slices.Sorted(maps.Keys(sample.Metrics))
+	if i := slices.Index(units, "ns/op"); i > 0 { // first, where people and benchstat's tables expect it
+		units = slices.Concat(units[i:i+1], units[:i], units[i+1:])
+	}
+	for _, unit := range units {
 		fields = append(fields, fmt.Sprintf("%.6g %s", sample.Metrics[unit], unit))
 	}
 	return strings.Join(fields, "\t")

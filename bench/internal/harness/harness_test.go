@@ -76,5 +76,5 @@ func TestLatencyFindsOneSlowCall(t *testing.T) {
 
 func TestALineIsInTheBenchmarkFormat(t *testing.T) {
 	sample := Sample{Calls: 7, Metrics: map[string]float64{"ns/op": 1.5, "B/key": 32}}
-	assert.Equal(t, "BenchmarkA/impl=b-4\t7\t32 B/key\t1.5 ns/op", line("BenchmarkA/impl=b", 4, sample))
+	assert.Equal(t, "BenchmarkA/impl=b-4\t7\t1.5 ns/op\t32 B/key", line("BenchmarkA/impl=b", 4, sample))
 }

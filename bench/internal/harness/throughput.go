@@ -16,6 +16,9 @@ type Loop func(first, n int) (admitted int)
 // goroutines end a sample together.
 const batchLength = 100 * time.Microsecond
 
+// leastWarmUp lets the counter clock calibrate itself again, should the gap between rows have upset it.
+const leastWarmUp = 2 * time.Millisecond
+
 // Throughput samples a loop on one goroutine for each core. Like b.RunParallel, it reports the
 // elapsed time over the calls of all the goroutines together.
 func Throughput(want Path, loop Loop) Sampler {
@@ -41,7 +44,7 @@ func Crowd(goroutines int, want Path, loop Loop) Sampler {
 	}
 	return func(length time.Duration) (Sample, error) {
 		// The warm-up wins the caches back from the row before, and sizes the batch.
-		warmUp, _ := run(length/8, 16)
+		warmUp, _ := run(max(length/8, min(length, leastWarmUp)), 16)
 		perCall := warmUp.Metrics["ns/op"] * float64(max(goroutines, runtime.GOMAXPROCS(0)))
 		return run(length, 1+int(float64(batchLength)/max(perCall, 1)))
 	}

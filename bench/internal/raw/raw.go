@@ -204,3 +204,16 @@ func KindOf(impl string) Kind {
 	}
 	return Peer
 }
+
+// Impls returns the implementations that any of the workloads has, in the file's order.
+func Impls(workloads []*Workload) []string {
+	var impls []string
+	for _, w := range workloads {
+		for _, impl := range w.Impls {
+			if !slices.Contains(impls, impl) {
+				impls = append(impls, impl)
+			}
+		}
+	}
+	return impls
+}

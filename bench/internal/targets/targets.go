@@ -70,6 +70,7 @@ func Of(run *raw.Run) []Check {
 	c.perKey()
 	c.waiting()
 	c.outside()
+	c.allocations()
 	return slices.DeleteFunc(c.checks, func(c Check) bool { return math.IsNaN(c.Value) })
 }
 
@@ -142,6 +143,22 @@ func (c *checker) waiting() {
 	for _, w := range c.run.Under(raw.DefaultClock, "Copy") {
 		reached := min(w.Median("sluice", "%-of-rate"), w.Median("sluice-writer", "%-of-rate"))
 		c.checks = append(c.checks, Check{"Copy at " + w.Part("megabytes") + " MB/s", w.Cores, "", reached, 98, "% of the rate", false})
+	}
+}
+
+func (c *checker) allocations() {
+	for _, family := range []string{"Allow", "Keyed", "Wait"} {
+		var counts []float64
+		for _, w := range c.run.Under(raw.DefaultClock, family) {
+			for _, impl := range w.Impls {
+				if raw.KindOf(impl) == raw.Ours {
+					counts = append(counts, w.Median(impl, "allocs/op"))
+				}
+			}
+		}
+		if len(counts) > 0 {
+			c.checks = append(c.checks, Check{family + ", the worst of our rows", slices.Max(c.run.Cores()), "", slices.Max(counts), 0, " allocations", true})
+		}
 	}
 }
 
