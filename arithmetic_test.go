@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/conformance"
+	"github.com/sluice/sluice/internal/model"
 )
 
 func TestAClockThatFlapsGrantsNothing(t *testing.T) {
@@ -97,11 +98,14 @@ func TestARefusalDoesNotPutOffTheRefill(t *testing.T) {
 }
 
 func TestLongIdlenessLeavesItExactlyFull(t *testing.T) {
-	probeStores(t, conformance.SixRules(1e6, time.Second), func(t *testing.T, p *probe) {
+	rules := conformance.SixRules(1e6, time.Second)
+	rules[4] = sluice.SlidingLog{Limit: 10_000, Per: 10 * time.Millisecond} // the same rate, in less memory
+	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		p, full := newProbe(t, kind, rule), model.Capacity(rule)
 		for _, idle := range []time.Duration{0, 12 * time.Hour, 9 * 24 * time.Hour, 20 * julianYear} {
 			p.clock.Advance(idle)
-			assert.EqualValues(t, 1_000_000, p.peek(1).Remaining, "after %v", idle)
-			assert.True(t, p.take(1e6).Allowed, "after %v", idle)
+			assert.Equal(t, full, p.peek(1).Remaining, "after %v", idle)
+			assert.True(t, p.take(full).Allowed, "after %v", idle)
 			assert.Zero(t, p.passes(1), "after %v", idle)
 		}
 	})

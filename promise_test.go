@@ -39,7 +39,7 @@ func admittedByStart(calls []timedCall) []timedCall {
 func promised(rule sluice.Rule, from, to time.Duration) int64 {
 	switch r := rule.(type) {
 	case sluice.TokenBucket:
-		return model.Capacity(r) + r.Limit*int64(to-from)/int64(r.Per)
+		return cmp.Or(r.Burst, r.Limit) + r.Limit*int64(to-from)/int64(r.Per)
 	case sluice.LeakyBucket:
 		return promised(sluice.TokenBucket{Limit: r.Limit, Per: r.Per, Burst: r.Capacity}, from, to)
 	case sluice.FixedWindow:

@@ -48,7 +48,7 @@ func (s timedState) judge(c scriptedCall, at time.Duration) (next timedState, ag
 	case verbRefund:
 		next.State = s.Refund(now, c.n)
 	case verbReset:
-		next.State = s.Reset()
+		next = timedState{State: s.Reset()}
 	case verbSetRule:
 		next.State = s.SetRule(now, c.rule)
 	case verbAdvance, verbChurn:
@@ -182,20 +182,20 @@ func checkNeverOver(s *stage, rule sluice.Rule, _ uint64) {
 	}
 }
 
-func TestLinearizableAsSlotsTurn(t *testing.T) {
+func TestSchedLinearizableAsSlotsTurn(t *testing.T) {
 	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
 		scenario{verbs: everydayVerbs, check: checkLinearizable}.explore(t, kind, rule)
 	})
 }
 
-func TestLinearizableWithReset(t *testing.T) {
+func TestSchedLinearizableWithReset(t *testing.T) {
 	verbs := append([]callVerb{verbReset, verbReset}, everydayVerbs...)
 	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
 		scenario{verbs: verbs, check: checkLinearizable}.explore(t, kind, rule)
 	})
 }
 
-func TestLinearizableAsTheRuleChanges(t *testing.T) {
+func TestSchedLinearizableAsTheRuleChanges(t *testing.T) {
 	others := append(smallRules(4), sluice.Unlimited{}, sluice.Blocked{})
 	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
 		change := func(random *rand.Rand) []scriptedCall {
@@ -215,7 +215,7 @@ func churn(random *rand.Rand) (script []scriptedCall) {
 	return script
 }
 
-func TestLinearizableAsShardsAreRebuiltAndSwept(t *testing.T) {
+func TestSchedLinearizableAsShardsAreRebuiltAndSwept(t *testing.T) {
 	forKinds(t, storeKinds[1:], smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
 		dropped := scenario{verbs: everydayVerbs, disturb: churn, check: checkLinearizable}.explore(t, kind, rule)
 		require.Positive(t, dropped.DroppedIdle, "no key was swept during a race")
@@ -223,7 +223,7 @@ func TestLinearizableAsShardsAreRebuiltAndSwept(t *testing.T) {
 }
 
 // A key that is dropped at the cap comes back owing more than it did, so only the bound holds.
-func TestNeverOverAsKeysAreDroppedAtTheCap(t *testing.T) {
+func TestSchedNeverOverAsKeysAreDroppedAtTheCap(t *testing.T) {
 	forKinds(t, []storeKind{keyedKind}, append(smallRules(4), smallAlls()[0]), func(t *testing.T, kind storeKind, rule sluice.Rule) {
 		dropped := scenario{
 			verbs:   []callVerb{verbTake},
@@ -243,14 +243,14 @@ func smallAlls() (alls []sluice.Rule) {
 }
 
 // Members are charged one after another, so an All is not linearizable, and may refuse in a race.
-func TestAllKeepsItsBoundsUnderAnySchedule(t *testing.T) {
+func TestSchedAllKeepsItsBoundsUnderAnySchedule(t *testing.T) {
 	forStores(t, smallAlls(), func(t *testing.T, kind storeKind, rule sluice.Rule) {
 		scenario{verbs: []callVerb{verbTake}, disturb: churn, check: checkNeverOver}.explore(t, kind, rule)
 	})
 }
 
 // With the clock stopped an undo gives everything back, so the loose member holds just what passed.
-func TestAllLeavesNoChargeBehindInARace(t *testing.T) {
+func TestSchedAllLeavesNoChargeBehindInARace(t *testing.T) {
 	tight := sluice.FixedWindow{Limit: 2, Per: time.Hour}
 	loose := slices.Delete(smallRules(8), 1, 2) // a queue keeps a charge that has others behind it
 	forStores(t, loose, func(t *testing.T, kind storeKind, rule sluice.Rule) {
@@ -264,7 +264,38 @@ func TestAllLeavesNoChargeBehindInARace(t *testing.T) {
 	})
 }
 
-func TestTheCheckerRejectsABadHistory(t *testing.T) {
+// The default clock has shortcuts of its own, which a fake clock never takes. Under a rule this slow
+// it stands still in effect, so exactly the limit must pass.
+func TestSchedTheDefaultClocksShortcutsCountExactlyUnderAnySchedule(t *testing.T) {
+	const limit = 5
+	rules := slices.Delete(conformance.SixRules(limit, 10*365*24*time.Hour), 1, 2) // a queue lets Allow through once
+	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		for seed := range *schedules {
+			random := rand.New(rand.NewPCG(seed, 2))
+			s := newStage(t, kind, rule)
+			s.builtStore = sluice.Must(kind.build(rule))
+			scripts := [][]scriptedCall{{{verb: verbChurn, n: 4}}}
+			for range 3 {
+				scripts = append(scripts, randomScript(random, 2, []callVerb{verbTake, verbAllow}))
+			}
+			s.play(sched.Random(seed), scripts...)
+
+			left := int64(limit)
+			for _, c := range s.history {
+				if c.decision.Allowed {
+					left -= c.n
+				}
+			}
+			require.Equal(t, left, s.peek(1).Remaining, "seed %d:\n%v", seed, s)
+			for _, c := range s.history {
+				refused := (c.verb == verbTake || c.verb == verbAllow) && !c.decision.Allowed
+				require.False(t, refused && c.n <= left, "seed %d: refused with room to spare:\n%v", seed, s)
+			}
+		}
+	})
+}
+
+func TestSchedTheCheckerRejectsABadHistory(t *testing.T) {
 	rule := sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 2}
 	allow := func(called int64, reading time.Duration, allowed bool) scriptedCall {
 		return scriptedCall{

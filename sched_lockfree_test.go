@@ -43,7 +43,7 @@ func parkAtEachStep(t *testing.T, kind storeKind, rule sluice.Rule, victim scrip
 	}
 }
 
-func TestGuarantee4NoStepStallsAnotherCaller(t *testing.T) {
+func TestSchedGuarantee4NoStepStallsAnotherCaller(t *testing.T) {
 	rules := smallRules(4)
 	rules[4] = sluice.All{rules[0], rules[3], rules[5]} // in place of the log
 	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
@@ -54,7 +54,7 @@ func TestGuarantee4NoStepStallsAnotherCaller(t *testing.T) {
 }
 
 // Others may wait for a log, a Reset or a change of rule. They must go on once it is done.
-func TestCallersThatMayWaitStillFinish(t *testing.T) {
+func TestSchedCallersThatMayWaitStillFinish(t *testing.T) {
 	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
 		parkAtEachStep(t, kind, rule, scriptedCall{verb: verbSetRule, rule: sluice.FixedWindow{Limit: 8, Per: time.Second}})
 		parkAtEachStep(t, kind, rule, scriptedCall{verb: verbReset})
@@ -78,7 +78,7 @@ func writesDuring(f func()) (writes []string) {
 	return writes
 }
 
-func TestGuarantee3ARefusalWritesNothing(t *testing.T) {
+func TestSchedGuarantee3ARefusalWritesNothing(t *testing.T) {
 	probeStores(t, append(smallRules(4), smallAlls()...), func(t *testing.T, p *probe) {
 		require.NotEmpty(t, writesDuring(func() { p.take(1) }), "an admission must show as a write")
 		for range 20 {

@@ -62,6 +62,31 @@ func stampede(t *testing.T, kind storeKind, rule sluice.Rule) []timedCall {
 	return slices.Concat(histories...)
 }
 
+// The default clock has shortcuts of its own, which a fake clock never takes. These rules' promises do
+// not depend on where a window starts, which the test cannot see.
+func TestNeverOverOnTheDefaultClock(t *testing.T) {
+	const clocksMayDiffer = 100 * time.Microsecond
+	rules := parsedRules("token-bucket 20/4ms", "leaky-bucket 20/4ms", "sliding-window 20/4ms", "sliding-log 20/4ms")
+	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		p := &probe{builtStore: sluice.Must(kind.build(rule)), t: t, key: conformance.Keys[0]}
+		admitted := make([][]timedCall, 4)
+		origin := time.Now()
+		var group sync.WaitGroup
+		for caller := range admitted {
+			group.Go(func() {
+				for len(admitted[caller]) < 25 {
+					start, usesAllow := time.Since(origin), caller%2 == 0 && p.Allow != nil
+					if usesAllow && p.Allow(p.key) || !usesAllow && p.take(1).Allowed {
+						admitted[caller] = append(admitted[caller], timedCall{start, time.Since(origin) + clocksMayDiffer, 1, true})
+					}
+				}
+			})
+		}
+		group.Wait()
+		assertNeverOver(t, rule, slices.Concat(admitted...))
+	})
+}
+
 // With the clock stopped, the count is exact: a charge that is lost, or counted twice, shows.
 func TestNoChargeIsLostOrCountedTwice(t *testing.T) {
 	const callers, rounds, limit = 4, 500, 10_000

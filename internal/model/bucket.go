@@ -36,12 +36,20 @@ func (b bucket) holding(t, used number) meter {
 }
 
 func (b bucket) charge(t number, n int64) meter { return b.holding(t, b.used(t).add(integer(n))) }
-func (b bucket) refund(t number, n int64) meter { return b.holding(t, b.used(t).sub(integer(n))) }
+func (b bucket) refund(t number, n int64) meter { return b.lowered(t, integer(n)) }
+
+// lowered leaves a bucket that is empty at t as it is: a racing caller may yet judge it a little earlier.
+func (b bucket) lowered(t, units number) meter {
+	if b.emptyAt != nil {
+		b.emptyAt = new(b.emptyAt.sub(units.mul(b.interval).atMost(b.backlog(t))))
+	}
+	return b
+}
 
 func (b bucket) undo(t, at, skew number, n int64, after meter) meter {
 	if !b.queue {
 		held := integer(n).sub(t.sub(at.add(skew)).div(b.interval)).atLeast(zero)
-		return b.holding(t, b.used(t).sub(held))
+		return b.lowered(t, held)
 	}
 	own, _ := after.(bucket)
 	if behind := b.backlog(t).sub(own.backlog(t)); skew.atLeast(zero).less(behind) {

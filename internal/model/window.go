@@ -142,11 +142,11 @@ func (w window) undo(t, at, _ number, n int64, _ meter) meter {
 	return w.remove(t, n, func(e entry) bool { return e.expires.equal(own) })
 }
 
-// remove takes up to n units, newest first, from the entries in reach.
+// remove takes up to n units, newest first, from the live entries in reach.
 func (w window) remove(t number, n int64, inReach func(entry) bool) window {
-	w.entries = w.live(t)
+	w.entries = slices.Clone(w.entries)
 	for i, e := range slices.Backward(w.entries) {
-		if inReach(e) {
+		if t.less(e.expires) && inReach(e) {
 			w.entries[i].n -= min(n, e.n)
 			n -= min(n, e.n)
 		}
