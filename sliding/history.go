@@ -53,15 +53,22 @@ func (h history) without(n int64) history {
 	return h
 }
 
+// newest cuts the history to this many units.
+func (h history) newest(units int64) history {
+	for i := range h {
+		if units <= h[i].n {
+			h[i].n = units
+			return h[:i+1]
+		}
+		units -= h[i].n
+	}
+	return h
+}
+
 // replay sets state to the newest units of h, as many as the capacity.
 func replay(a step.Algorithm, state []Word, h history) {
-	room := a.Capacity()
-	for i := range h {
-		h[i].n = min(h[i].n, room)
-		room -= h[i].n
-	}
 	clear(state)
-	for _, c := range slices.Backward(h) {
+	for _, c := range slices.Backward(h.newest(a.Capacity())) {
 		step.Run(a, state, c.at, c.n, step.Charge)
 	}
 }

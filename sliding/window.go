@@ -168,11 +168,11 @@ func (w *Window) expiry(packed uint64) time.Duration { return w.startAfter(packe
 // Idle reports whether the state is the same as new.
 func (w *Window) Idle(state []Word, now time.Duration) bool { return w.Used(state, now).Units == 0 }
 
-// Used returns the count of the slots in the window.
+// Used returns the count of the slots in the window, up to the limit.
 func (w *Window) Used(state []Word, now time.Duration) step.Usage {
 	var v view
 	v.load(w, state, state[0].Load(), w.baseAt(w.horizon.Clamp(now)))
-	return step.Usage{Units: int64(v.count + v.held(v.live))}
+	return step.Usage{Units: int64(min(v.count+v.held(v.live), w.limit))}
 }
 
 // Cover raises dst so that it always owes at least what src would.
@@ -196,5 +196,5 @@ func (w *Window) history(state []Word, now time.Duration) history {
 	for age := range v.live {
 		h = h.add(w.startAfter(v.entry(age), 0), int64(v.held(age+1)-v.held(age)))
 	}
-	return h
+	return h.newest(int64(w.limit))
 }

@@ -1,0 +1,18 @@
+// Package sluice limits rates, without locks and without allocating.
+//
+// Choose a [Rule], and put it in one of three places:
+//
+//   - a [Limiter], for one limit that everybody shares;
+//   - a [Keyed], for the same limit on each of many keys;
+//   - a [Registry], for a different limit on each key.
+//
+// All three have the same verbs. Allow says yes or no. Take also says how much is left and when to
+// retry. Wait blocks until the answer is yes. Peek looks without charging, and Charge and Refund settle
+// a cost that is known only afterwards. None of them needs closing.
+//
+// A [TokenBucket] is the usual choice, but it is no ceiling on a period: it starts full, so 17 per 30 s
+// passes 33 in the first 30 s. For a number that must never be passed, use [SlidingWindow] or [SlidingLog].
+//
+// Middleware and service code take a [Store], so that memory and Redis swap freely. See the packages
+// httplimit, grpclimit, promlimit and redislimit.
+package sluice

@@ -1,0 +1,109 @@
+package sluice_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice"
+)
+
+func Example() {
+	limiter := sluice.Must(sluice.New(sluice.TokenBucket{Limit: 10, Per: time.Minute, Burst: 2}))
+	fmt.Println(limiter.Allow(), limiter.Allow())
+
+	if d := limiter.Take(1); !d.Allowed {
+		fmt.Println("retry in", d.RetryAfter.Round(time.Second))
+	}
+	// Output:
+	// true true
+	// retry in 6s
+}
+
+func ExampleLimiter_Wait() {
+	limiter := sluice.Must(sluice.New(sluice.LeakyBucket{Limit: 1000, Per: time.Second}))
+	for job := range 3 {
+		if err := limiter.Wait(context.Background()); err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println("job", job) // a millisecond after the last
+	}
+	// Output:
+	// job 0
+	// job 1
+	// job 2
+}
+
+// Charge books ahead, as x/time/rate's Reserve does.
+func ExampleLimiter_Charge() {
+	limiter := sluice.Must(sluice.New(sluice.TokenBucket{Limit: 10, Per: time.Minute}))
+	wait := limiter.Charge(30)
+	fmt.Println("go in", wait.Round(time.Minute))
+
+	limiter.Refund(30) // on second thoughts
+	fmt.Println(limiter.AllowN(10))
+	// Output:
+	// go in 2m0s
+	// true
+}
+
+func ExampleLimiter_SetRule() {
+	limiter := sluice.Must(sluice.New(sluice.SlidingLog{Limit: 10, Per: time.Hour}))
+	limiter.AllowN(8)
+	if err := limiter.SetRule(sluice.SlidingLog{Limit: 100, Per: time.Hour}); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(limiter.Peek(1).Remaining)
+	// Output: 92
+}
+
+func ExampleAll() {
+	limiter := sluice.Must(sluice.New(sluice.All{
+		sluice.TokenBucket{Limit: 10, Per: time.Second},
+		sluice.SlidingWindow{Limit: 3, Per: time.Hour},
+	}))
+	d := limiter.Take(2)
+	fmt.Println(d.Allowed, d.Remaining, d.Rule)
+	// Output: true 1 sliding-window 3/h
+}
+
+func ExampleTakeAll() {
+	firms := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingLog{Limit: 10, Per: time.Minute})))
+	users := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingLog{Limit: 1, Per: time.Minute})))
+	for _, user := range []string{"first", "first", "second"} {
+		d, err := sluice.TakeAll(context.Background(),
+			sluice.Claim{Store: firms, Key: "firm", N: 1},
+			sluice.Claim{Store: users, Key: user, N: 1})
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(user, d.Allowed)
+	}
+	// Output:
+	// first true
+	// first false
+	// second true
+}
+
+func ExampleNewReader() {
+	limiter := sluice.Must(sluice.New(sluice.Must(sluice.ParseRule("token-bucket 10MB/s burst=1000"))))
+	source := strings.NewReader(strings.Repeat("x", 50_000))
+	fmt.Println(io.Copy(io.Discard, sluice.NewReader(context.Background(), source, limiter)))
+	// Output: 50000 <nil>
+}
+
+func ExampleWithClock() {
+	now := time.Date(2027, time.January, 1, 0, 0, 0, 0, time.UTC)
+	limiter := sluice.Must(sluice.New(sluice.FixedWindow{Limit: 1, Per: 24 * time.Hour},
+		sluice.WithClock(func() time.Time { return now })))
+
+	fmt.Println(limiter.Allow(), limiter.Allow())
+	now = now.Add(24 * time.Hour)
+	fmt.Println(limiter.Allow())
+	// Output:
+	// true false
+	// true
+}

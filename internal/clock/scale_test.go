@@ -1,0 +1,125 @@
+package clock
+
+import (
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// machine is a CPU whose counter can jump and change speed, and whose every read takes a little time.
+type machine struct {
+	calibration
+	now       time.Duration
+	count     float64
+	gigahertz float64
+	slowReads int
+}
+
+func (m *machine) pass(d time.Duration) {
+	m.now += d
+	m.count += float64(d) * m.gigahertz
+}
+
+func (m *machine) counter() uint64 {
+	m.pass(10)
+	return uint64(m.count)
+}
+
+func (m *machine) read() time.Duration {
+	if now, ok := m.scale(m.counter()); ok {
+		return now
+	}
+	m.slowReads++
+	return m.reanchor(m.counter, func() time.Duration { m.pass(30); return m.now })
+}
+
+// run reads the clock for a span, and returns its worst error and its longest step back.
+func (m *machine) run(span time.Duration) (off, back time.Duration) {
+	random := rand.New(rand.NewPCG(uint64(m.now), 1))
+	for end, last := m.now+span, time.Duration(0); m.now < end; m.pass(time.Duration(random.IntN(3000))) {
+		now := m.read()
+		off, back, last = max(off, (now-m.now).Abs()), max(back, last-now), now
+	}
+	return off, back
+}
+
+func newMachine(gigahertz float64) *machine { return &machine{count: 1e12, gigahertz: gigahertz} }
+
+func TestTheLineStaysWithTheMonotonicClock(t *testing.T) {
+	for _, gigahertz := range []float64{0.025, 1, 2.445, 5.7} {
+		m := newMachine(gigahertz)
+		m.run(5 * time.Millisecond)
+		m.slowReads = 0
+		// The most that NTP slews, one way and then the other.
+		for _, slew := range []float64{1, 1.0005, 1, 0.9995} {
+			m.gigahertz = gigahertz * slew
+			off, back := m.run(25 * time.Millisecond)
+			assert.Less(t, off, 2*time.Microsecond)
+			assert.Zero(t, back)
+		}
+		assert.Less(t, m.slowReads, 1500, "about once a millisecond, of 66,000 reads")
+	}
+}
+
+func TestTheClockHealsAfterTheCounterJumps(t *testing.T) {
+	for _, jump := range []time.Duration{300, 400 * time.Microsecond, 3 * time.Millisecond, 100 * time.Second} {
+		for _, direction := range []float64{1, -1} {
+			m := newMachine(2.445)
+			m.run(5*time.Millisecond + 450*time.Microsecond)
+			m.count += direction * float64(jump) * m.gigahertz
+			off, _ := m.run(4 * time.Millisecond)
+			require.LessOrEqual(t, off, lineSpan)
+
+			m.slowReads = 0
+			off, back := m.run(10 * time.Millisecond)
+			assert.Less(t, off, 2*time.Microsecond)
+			assert.Zero(t, back)
+			assert.Less(t, m.slowReads, 20)
+		}
+	}
+}
+
+func TestTheClockHealsOnAMachineOfAnotherSpeed(t *testing.T) {
+	for _, gigahertz := range []float64{1.2, 4.8, 0} {
+		m := newMachine(2.4)
+		m.run(5 * time.Millisecond)
+		m.gigahertz, m.count = gigahertz, 5e9
+		m.run(5 * time.Millisecond)
+		off, _ := m.run(10 * time.Millisecond)
+		assert.Less(t, off, 2*time.Microsecond)
+	}
+}
+
+func TestAStalledDrawerStallsNobody(t *testing.T) {
+	m := newMachine(2.445)
+	m.run(5 * time.Millisecond)
+	m.drawing.Store(true)
+	m.calibration.count.Store(noLine)
+	off, back := m.run(5 * time.Millisecond)
+	assert.Less(t, off, time.Microsecond)
+	assert.Zero(t, back)
+}
+
+func TestTheDefaultClockLiesBetweenTwoMonotonicReadings(t *testing.T) {
+	c := New(nil)
+	for range 200_000 {
+		before, now, after := time.Since(processStart), c.Ordered(), time.Since(processStart)
+		if now < before-lineSpan || now > after+lineSpan {
+			require.Fail(t, "the clock is off", "%v is not within %v to %v", now, before, after)
+		}
+	}
+	assert.WithinDuration(t, time.Now(), c.Origin().Add(c.Now()), time.Minute)
+}
+
+func TestABubbleHasItsOwnTime(t *testing.T) {
+	require.False(t, InBubble())
+	synctest.Test(t, func(t *testing.T) {
+		c := New(nil)
+		time.Sleep(time.Hour)
+		assert.Equal(t, time.Hour, c.Now())
+	})
+}

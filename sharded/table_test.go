@@ -1,0 +1,114 @@
+package sharded
+
+import (
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+	"unsafe"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/atomic"
+	"github.com/sluice/sluice/internal/word"
+)
+
+// secondsTable is a table of buckets that regain a unit a second, on a
+// clock of whole seconds.
+type secondsTable struct {
+	*Table[*atomic.Meter]
+	seconds word.Word
+}
+
+func newSecondsTable(t *testing.T, maxKeys int) *secondsTable {
+	t.Helper()
+	bucket, err := atomic.NewTokenBucket(1, time.Second, 1_000_000_000)
+	require.NoError(t, err)
+	s := new(secondsTable)
+	clock := NewClock(func() time.Time { return time.Unix(int64(s.seconds.Load()), 0) })
+	s.Table, err = NewTable(bucket, clock, Config{MaxKeys: maxKeys})
+	require.NoError(t, err)
+	return s
+}
+
+func (s *secondsTable) used(hash uint64) int64 {
+	bucket, state, _, _ := s.Look(hash)
+	return bucket.Used(state, s.clock.Now()).Units
+}
+
+func TestNoChargeIsLostWhileShardsSplitMergeAndEvict(t *testing.T) {
+	const callers, rounds, head = 4, 12_000, 1_000_000
+	for _, maxKeys := range []int{0, 3000} {
+		table := newSecondsTable(t, maxKeys)
+		hot := []uint64{2, 1 << 61, 1<<63 + 5, 1<<64 - 1}
+		for _, hash := range hot {
+			require.True(t, Allow(table.Table, hash, head))
+		}
+		var wg sync.WaitGroup
+		for caller := range callers {
+			wg.Go(func() {
+				random := rand.New(rand.NewPCG(uint64(caller), 1))
+				for round := range rounds {
+					Allow(table.Table, hot[round%len(hot)], 1)
+					Allow(table.Table, random.Uint64(), 1)
+					if caller == 0 && round%4000 == 3999 {
+						table.seconds.Store(table.seconds.Load() + 100)
+					}
+				}
+			})
+		}
+		wg.Wait()
+		for _, hash := range hot {
+			assert.EqualValues(t, head+callers*rounds/len(hot)-300, table.used(hash))
+		}
+		stats := table.Stats()
+		assert.Positive(t, stats.DroppedIdle)
+		assert.Equal(t, maxKeys > 0, stats.DroppedAtCap > 0)
+		held := 0
+		table.eachShard(func(s *shard[*atomic.Meter]) {
+			for range s.states {
+				held++
+			}
+			s.mu.Unlock()
+		})
+		assert.Equal(t, held, stats.Keys)
+	}
+}
+
+func TestAnEmptiedTableShrinksToOneShard(t *testing.T) {
+	table := newSecondsTable(t, 0)
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 20_000 {
+		Allow(table.Table, random.Uint64(), 1)
+	}
+	require.Greater(t, len(table.directory.Load().shards), 8)
+	table.seconds.Store(100)
+	table.Tend()
+	assert.Len(t, table.directory.Load().shards, 1)
+	assert.Zero(t, table.Len())
+}
+
+func TestPoorHashesCostNoMoreMemoryThanTheirNumber(t *testing.T) {
+	table := newSecondsTable(t, 0)
+	for hash := range uint64(3000) {
+		require.True(t, Allow(table.Table, hash*1_000_003+2, 3))
+	}
+	assert.LessOrEqual(t, len(table.directory.Load().shards), 2*3000)
+	assert.EqualValues(t, 3, table.used(2))
+}
+
+func TestAFullTableFindsRoomForAKeyOfAnEmptyShard(t *testing.T) {
+	table := newSecondsTable(t, 2500)
+	random := rand.New(rand.NewPCG(1, 1))
+	for range 2500 {
+		Allow(table.Table, random.Uint64()>>1, 1)
+	}
+	require.True(t, Allow(table.Table, 1<<63, 5))
+	assert.EqualValues(t, 5, table.used(1<<63))
+	assert.LessOrEqual(t, table.Len(), 2500)
+}
+
+func TestAStripeFillsAPairOfCacheLines(t *testing.T) {
+	assert.EqualValues(t, 128, unsafe.Sizeof(stripe{}))
+}
