@@ -66,7 +66,7 @@ func measure(ctx context.Context) error {
 		failures []error
 	)
 	for i, j := range jobs {
-		r.progress("%d/%d  %s, %s clock, cores %s", i+1, len(jobs), j.family, j.clock, j.coreList())
+		r.progress("%d/%d  %s, %s clock", i+1, len(jobs), j.family, j.clock)
 		lines, err := r.run(ctx, j)
 		if ctx.Err() != nil {
 			return ctx.Err()

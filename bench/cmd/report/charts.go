@@ -112,7 +112,7 @@ func (p *page) CoresChart(file, title, workload string, impls ...string) (string
 // LatencyChart shows the tail of one workload.
 func (p *page) LatencyChart(file, title, workload string, impls ...string) (string, error) {
 	w := p.Find(workload, p.MostCores())
-	c := chart.Line{Title: title + ", on " + coresText(w.Cores), X: chart.Axis{Label: "percentile"}, Y: chart.Axis{Label: timeLabel, Log: true}}
+	c := chart.Line{Title: title + ", on " + coresText(w.Cores), X: chart.Axis{Label: "percentile"}, Y: chart.Axis{Label: "time (ns)", Log: true}}
 	for i, percentile := range harness.Percentiles {
 		if percentile.Rank < 1 {
 			c.X.Ticks = append(c.X.Ticks, chart.Tick{Value: float64(i), Label: strings.TrimSuffix(percentile.Unit, "-ns")})

@@ -84,6 +84,9 @@ func (p *page) embed(name, title string, c interface{ SVG() ([]byte, error) }) (
 }
 
 func write(dir string, files map[string][]byte) error {
+	if err := os.RemoveAll(filepath.Join(dir, chartDir)); err != nil { // a chart that is no longer drawn would linger
+		return err
+	}
 	if err := os.MkdirAll(filepath.Join(dir, chartDir), 0o750); err != nil {
 		return err
 	}

@@ -52,7 +52,7 @@ func TestThePageFollowsTheFigures(t *testing.T) {
 	assert.NotContains(t, readme, "Allow, admitting | 1 | juju", "a target that is met is no loss")
 	assert.Contains(t, string(files["survey.md"]), "| token-bucket: Allow, admitting | 2 | juju | 3.50× the speed | ≥ 3× the speed |")
 
-	images := regexp.MustCompile(`!\[.*\]\((.*)\)`).FindAllStringSubmatch(readme, -1)
+	images := regexp.MustCompile(`!\[.*?\]\((.*?)\)`).FindAllStringSubmatch(readme, -1)
 	require.NotEmpty(t, images)
 	for _, image := range images {
 		assert.Contains(t, string(files[image[1]]), "<svg")

@@ -32,6 +32,13 @@ func keysOf(name string) []string {
 	return keys
 }
 
+// columnsOf returns the implementations, with those of one kind together.
+func columnsOf(workloads []*raw.Workload) []string {
+	impls := raw.Impls(workloads)
+	slices.SortStableFunc(impls, func(a, b string) int { return cmp.Compare(raw.KindOf(a), raw.KindOf(b)) })
+	return impls
+}
+
 func appendNew(list []string, items ...string) []string {
 	for _, item := range items {
 		if !slices.Contains(list, item) {
@@ -69,15 +76,15 @@ func medians(w *raw.Workload, impls []string, unit string) []string {
 // Grid has a column for each implementation.
 func (p *page) Grid(prefix, unit string) table {
 	workloads := p.ends(raw.DefaultClock, prefix)
-	impls := raw.Impls(workloads)
+	impls := columnsOf(workloads)
 	return byWorkload(workloads, impls, func(w *raw.Workload) []string { return medians(w, impls, unit) })
 }
 
 // Race has the times of ours and the baselines, then the fastest peer and our speed as a multiple of its.
 func (p *page) Race(clock, prefix string) table {
 	workloads := p.ends(clock, prefix)
-	impls := slices.DeleteFunc(raw.Impls(workloads), func(impl string) bool { return raw.KindOf(impl) == raw.Peer })
-	return byWorkload(workloads, append(slices.Clone(impls), "fastest peer", "sluice is faster by"), func(w *raw.Workload) []string {
+	impls := slices.DeleteFunc(columnsOf(workloads), func(impl string) bool { return raw.KindOf(impl) == raw.Peer })
+	return byWorkload(workloads, append(slices.Clone(impls), "fastest peer", "ratio"), func(w *raw.Workload) []string {
 		peer, named := w.Least(raw.Time, raw.Peer), absent
 		if peer != "" {
 			named = fmt.Sprintf("%s (%s)", number(w.Median(peer, raw.Time)), peer)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -119,27 +120,39 @@ func (p *page) AllowTime(r ruleFigures) string {
 	return number(p.Find("Allow/rule="+r.Name+"/path=admit", 1).Median("sluice", raw.Time))
 }
 
-func overTime(name string, bins replay.Bins, counts []int) chart.Series {
+// overTime draws the counts of the bins from first, up to but not including last.
+func overTime(name string, bins replay.Bins, counts []int, first, last int) chart.Series {
 	s := chart.Series{Name: name, Steps: true}
-	for i, count := range counts {
-		s.X, s.Y = append(s.X, (time.Duration(i)*bins.Width).Seconds()), append(s.Y, float64(count))
+	for i := first; i < last; i++ {
+		s.X, s.Y = append(s.X, (time.Duration(i)*bins.Width).Seconds()), append(s.Y, float64(counts[i]))
 	}
 	return s
 }
 
-// SpikeChart shows one rule meeting the spike.
-func (p *page) SpikeChart(r ruleFigures) (string, error) {
-	run := p.Traffic.of(traffic.Spike)
-	offered := overTime("offered", run.Bins, run.Bins.Offered(run.Table))
+// FlowCharts shows one rule meeting the spike, and the start of the overload, side by side.
+func (p *page) FlowCharts(r ruleFigures) (string, error) {
+	spike, errSpike := p.flowChart(r, traffic.Spike)
+	overload, errOverload := p.flowChart(r, traffic.Overload)
+	return spike + " " + overload, errors.Join(errSpike, errOverload)
+}
+
+// flowChart shows five periods, from one before the offered load first passes twice the limit.
+func (p *page) flowChart(r ruleFigures, pattern traffic.Pattern) (string, error) {
+	run, load := p.Traffic.of(pattern), p.Traffic.Load
+	period, counts := int(load.Per/run.Bins.Width), run.Bins.Offered(run.Table)
+	first := max(0, slices.IndexFunc(counts, func(n int) bool { return int64(n*period) > 2*load.Limit })-period)
+	last := min(first+5*period, len(counts))
+	offered := overTime("offered", run.Bins, counts, first, last)
 	offered.Reference = true
 	c := chart.Line{
-		Title:  r.Type + " meets a spike",
+		Title:  r.Type + ": " + pattern.Name,
 		X:      chart.Axis{Label: "time (s)"},
-		Y:      chart.Axis{Label: "requests in each " + run.Bins.Width.String()},
-		Series: []chart.Series{offered, overTime("let through", run.Bins, run.Results[r.index].Timeline.Passed)},
+		Y:      chart.Axis{Label: "requests in " + run.Bins.Width.String()},
+		Series: []chart.Series{offered, overTime("let through", run.Bins, run.Results[r.index].Timeline.Passed, first, last)},
+		Width:  300,
 		Height: 150,
 	}
-	return p.embed("spike-"+r.Name, c.Title, c)
+	return p.embed(pattern.Name+"-"+r.Name, c.Title, c)
 }
 
 // OvershootChart shows the most that each rule let through in one period.
