@@ -2,6 +2,7 @@ package bench
 
 import (
 	"math"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -32,7 +33,7 @@ var workSteps = sync.OnceValue(func() int {
 	quickest := time.Duration(math.MaxInt64)
 	for range 20 {
 		start := time.Now()
-		churn(0, trial)
+		runtime.KeepAlive(churn(0, trial))
 		quickest = min(quickest, time.Since(start))
 	}
 	return int(trial * otherWork / max(quickest, 1))
@@ -80,7 +81,7 @@ func BenchmarkLatency(b *testing.B) {
 	const calls = 128_000 // a dozen of them lie past p99.99
 	steps := workSteps()
 	one, perKey := serviceRows(func(path harness.Path, loop harness.Loop) harness.Sampler {
-		return harness.Latency(calls, serviceGoroutines, path, func() { churn(0, steps) }, func() harness.Loop { return loop })
+		return harness.Latency(calls, serviceGoroutines, path, func() { runtime.KeepAlive(churn(0, steps)) }, func() harness.Loop { return loop })
 	})
 	harness.CompareOnAllCores(b, one...)
 	harness.CompareOnAllCores(b, perKey...)
