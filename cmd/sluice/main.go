@@ -12,9 +12,11 @@ import (
 	"io"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/report"
 )
 
@@ -62,7 +64,9 @@ func run(args []string, std streams) int {
 	if err == nil {
 		return 0
 	}
-	_, _ = fmt.Fprintln(std.err, "sluice:", report.Printable(err.Error()))
+	// The library's errors name it too, and once is enough.
+	message := strings.ReplaceAll(err.Error(), sluice.ErrInvalidRule.Error(), "invalid rule")
+	_, _ = fmt.Fprintln(std.err, "sluice:", report.Printable(message))
 	if _, isUsage := errors.AsType[*kong.ParseError](err); isUsage {
 		return exitUsage
 	}

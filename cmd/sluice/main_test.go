@@ -178,7 +178,7 @@ func TestMistakesGetAMessage(t *testing.T) {
 		{"replay", "--limit 100/m", exitUsage},
 		{"replay --limit=fast", "fast", exitUsage},
 		{"replay --rule=100/s", "token-bucket", exitUsage},
-		{"replay --limit=2000000/m", "choose some with --rule", exitUsage},
+		{"replay --limit=2000000/m", "choose some with --rule: invalid rule", exitUsage},
 		{"replay --suggest=1", "1% or 100%", exitUsage},
 		{"replay --suggest 120%", "not a share", exitUsage},
 		{"replay --limit=1/s --ipv6-prefix=129", "0 to 128", exitUsage},

@@ -122,9 +122,9 @@ func logTicks(low, high float64) []plot.Tick {
 
 func timeTicks(low, high float64) []plot.Tick {
 	const minute, hour, day = 60, 3600, 86400
-	least := (high - low) / mostTicks
+	least := (high - low) / 5 // fewer marks than a number's, since the labels are long
 	step := day * math.Ceil(roundStep(least/day))
-	for _, s := range []float64{12 * hour, 6 * hour, 3 * hour, hour, 30 * minute, 15 * minute, 5 * minute, 2 * minute, minute, 30, 15, 5, 2} {
+	for _, s := range []float64{12 * hour, 6 * hour, 3 * hour, 2 * hour, hour, 30 * minute, 15 * minute, 10 * minute, 5 * minute, 2 * minute, minute, 30, 15, 5, 2} {
 		if s >= least {
 			step = s
 		}

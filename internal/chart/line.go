@@ -2,7 +2,9 @@ package chart
 
 import (
 	"cmp"
+	"slices"
 
+	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
@@ -18,14 +20,15 @@ type Line struct {
 	Width, Height float64
 }
 
-// Series is one line. Lines take their colours in order; a Reference takes none.
+// Series is one line. Lines take their colours in order; the first lies on top.
+// A Reference takes no colour, and lies under them all.
 type Series struct {
 	Name      string
 	X, Y      []float64
 	Steps     bool // hold each value until the next X
 	Points    bool // mark each point
 	Dashed    bool
-	Shaded    bool // tint the area below; it hides the series before it
+	Shaded    bool // tint the area below; for a Reference, since it hides what is under it
 	Reference bool // grey: context, such as the load offered or the limit
 }
 
@@ -38,6 +41,7 @@ func (c Line) SVG() ([]byte, error) {
 	p.Add(&plotter.Grid{Vertical: gridLine, Horizontal: gridLine})
 
 	var legend []legendEntry
+	var layers []plot.Plotter // of the coloured lines, from the top down
 	coloured := 0
 	for _, s := range c.Series {
 		points, err := c.points(s)
@@ -60,14 +64,21 @@ func (c Line) SVG() ([]byte, error) {
 		if s.Steps {
 			line.StepStyle = plotter.PostStep
 		}
-		p.Add(line)
+		parts := []plot.Plotter{line}
 		if s.Points || len(points) == 1 {
-			p.Add(&plotter.Scatter{XYs: points, GlyphStyle: draw.GlyphStyle{Color: line.Color, Radius: 2.5, Shape: draw.CircleGlyph{}}})
+			parts = append(parts, &plotter.Scatter{XYs: points, GlyphStyle: draw.GlyphStyle{Color: line.Color, Radius: 2.5, Shape: draw.CircleGlyph{}}})
+		}
+		if s.Reference {
+			p.Add(parts...)
+		} else {
+			layers = append(layers, parts...)
 		}
 		if s.Name != "" {
 			legend = append(legend, legendEntry{s.Name, line})
 		}
 	}
+	slices.Reverse(layers)
+	p.Add(layers...)
 	c.X.apply(&p.X)
 	if c.Y.Log {
 		p.Y.Min /= 1.2

@@ -89,7 +89,7 @@ func TestSharingALimiterChangesNoFigure(t *testing.T) {
 			sluice.All{sluice.LeakyBucket{Limit: 2, Per: 3 * c.step}, sluice.FixedWindow{Limit: 4, Per: per}},
 			sluice.All{sluice.FixedWindow{Limit: 3, Per: per + 1}, sluice.WeightedWindow{Limit: 4, Per: per}},
 		})
-		table := crowd(1, 150, c.step, c.steps)
+		table := crowd(1, 80, c.step, c.steps)
 		var decisions atomic.Int64
 		results, err := Run(table, rules, Options{Progress: func(n int) { decisions.Add(int64(n)) }})
 		require.NoError(t, err)

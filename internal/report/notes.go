@@ -35,7 +35,7 @@ func notes(log accesslog.Log, key accesslog.Key, results []replay.Result) []stri
 	resolution := log.Resolution()
 	if i := slices.IndexFunc(results, func(r replay.Result) bool { return replay.TooCoarse(resolution, r.Rule) }); i >= 0 {
 		found = append(found, fmt.Sprintf("The log's times go in steps of %s, coarser than %s needs. "+
-			"Requests within one step count as simultaneous, so the figures are rough. Log finer times, or replay a longer period.",
+			"Requests within one step count as simultaneous, so the figures are rough. Log finer times, or try a rule with a longer period.",
 			duration(resolution), results[i].Rule))
 	}
 	return found
