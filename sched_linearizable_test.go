@@ -86,7 +86,7 @@ func candidateTimes(call scriptedCall, history []scriptedCall, swept bool) []tim
 func linearizable(rule sluice.Rule, history []scriptedCall, swept bool) bool {
 	var operations []porcupine.Operation
 	for _, call := range history {
-		if call.verb == verbAdvance || call.verb == verbChurn {
+		if call.verb == verbAdvance || call.verb == verbChurn || call.noRoom {
 			continue
 		}
 		call.readings = candidateTimes(call, history, swept)
@@ -151,10 +151,7 @@ func (sc scenario) explore(t *testing.T, kind storeKind, rule sluice.Rule) (drop
 			dropped.DroppedAtCap += s.Stats().DroppedAtCap
 		}
 
-		// A fault may lie in a slot that no call has looked at yet.
-		for range 4 {
-			s.perform(scriptedCall{verb: verbPeek, n: 4}, advanceBy(500*time.Millisecond))
-		}
+		s.lookAround()
 		sc.check(s, rule, seed)
 		if slices.ContainsFunc(s.history, func(c scriptedCall) bool { return c.returned > c.called+1 }) {
 			overlaps++

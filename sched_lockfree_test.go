@@ -15,21 +15,29 @@ import (
 	"github.com/sluice/sluice/internal/word"
 )
 
-// parkAtEachStep parks victim at each of its steps in turn, on a known key whose slot is about to
-// turn, while two others run to their end. It returns the steps at which they could not.
-func parkAtEachStep(t *testing.T, kind storeKind, rule sluice.Rule, victim scriptedCall) (stalls []int) {
+var takeOne = scriptedCall{verb: verbTake, n: 1}
+
+// parkingPlay is a call to park, the calls that come before it, and those that run while it is parked.
+type parkingPlay struct {
+	options []sluice.Option
+	before  []scriptedCall
+	victim  scriptedCall
+	others  [][]scriptedCall
+}
+
+// atEachStep parks the victim at each of its steps in turn, and checks each history. It returns the
+// steps at which the others could not finish, and the keys that were dropped.
+func (play parkingPlay) atEachStep(t *testing.T, kind storeKind, rule sluice.Rule) (stalls []int, dropped uint64) {
 	t.Helper()
-	take := scriptedCall{verb: verbTake, n: 1}
 	for steps := 1; ; steps++ {
-		s := newStage(t, kind, rule)
-		s.perform(advanceBy(250*time.Millisecond), take, advanceBy(500*time.Millisecond), take, advanceBy(250*time.Millisecond))
+		s := newStage(t, kind, rule, play.options...)
+		s.perform(play.before...)
 		parking := sched.Parking{Steps: steps}
-		s.play(parking.Pick,
-			[]scriptedCall{victim},
-			[]scriptedCall{take, {verb: verbRefund, n: 1}, advanceBy(time.Second), take, {verb: verbPeek, n: 4}},
-			[]scriptedCall{{verb: verbAllow, n: 1}, {verb: verbCharge, n: 1}, take},
-		)
-		s.perform(scriptedCall{verb: verbPeek, n: 4})
+		s.play(parking.Pick, append([][]scriptedCall{{play.victim}}, play.others...)...)
+		if s.Stats != nil {
+			dropped += s.Stats().DroppedIdle
+		}
+		s.lookAround()
 		if _, isAll := rule.(sluice.All); !isAll {
 			require.True(t, s.linearizable(rule), "parked at step %d:\n%v", steps, s)
 		}
@@ -38,9 +46,57 @@ func parkAtEachStep(t *testing.T, kind storeKind, rule sluice.Rule, victim scrip
 		}
 		if !parking.Parked {
 			require.Greater(t, steps, 2, "the call took no atomic step")
-			return stalls
+			return stalls, dropped
 		}
 	}
+}
+
+// untilATurn leaves a known key whose slot is about to turn.
+var untilATurn = []scriptedCall{
+	advanceBy(250 * time.Millisecond), takeOne, advanceBy(500 * time.Millisecond), takeOne, advanceBy(250 * time.Millisecond),
+}
+
+// parkAtEachStep returns the steps of victim at which two other callers on its key cannot finish.
+func parkAtEachStep(t *testing.T, kind storeKind, rule sluice.Rule, victim scriptedCall) []int {
+	t.Helper()
+	stalls, _ := parkingPlay{before: untilATurn, victim: victim, others: [][]scriptedCall{
+		{takeOne, {verb: verbRefund, n: 1}, advanceBy(time.Second), takeOne, {verb: verbPeek, n: 4}},
+		{{verb: verbAllow, n: 1}, {verb: verbCharge, n: 1}, takeOne},
+	}}.atEachStep(t, kind, rule)
+	return stalls
+}
+
+// A caller that began a turn wakes to find every cell of the ring reused.
+func TestSchedACallerSleepsThroughLapsOfTheRing(t *testing.T) {
+	rules := smallRules(4)
+	forKinds(t, []storeKind{limiterKind}, []sluice.Rule{rules[3], rules[5]}, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		laps := []scriptedCall{takeOne}
+		for range 9 {
+			laps = append(laps, advanceBy(500*time.Millisecond), takeOne)
+			stalls, _ := parkingPlay{before: untilATurn, victim: takeOne, others: [][]scriptedCall{laps}}.atEachStep(t, kind, rule)
+			require.Empty(t, stalls)
+		}
+	})
+}
+
+func TestSchedAChargeSurvivesEachStepOfDroppingItsKey(t *testing.T) {
+	newKey := scriptedCall{verb: verbChurn, n: 1}
+	swept := parkingPlay{before: []scriptedCall{takeOne, advanceBy(time.Hour)}, victim: newKey, others: [][]scriptedCall{{takeOne}}}
+
+	// At the cap a Registry drops an idle key whose rule has not expired, so a caller needs no lookup.
+	atCap := swept
+	atCap.options = []sluice.Option{sluice.WithMaxKeys(1), sluice.WithRuleTTL(2 * time.Hour)}
+
+	forKinds(t, storeKinds[1:], smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		plays := []parkingPlay{swept}
+		if kind.name == registryKind.name {
+			plays = append(plays, atCap)
+		}
+		for _, play := range plays {
+			_, dropped := play.atEachStep(t, kind, rule)
+			require.Positive(t, dropped)
+		}
+	})
 }
 
 func TestSchedGuarantee4NoStepStallsAnotherCaller(t *testing.T) {

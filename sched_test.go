@@ -3,6 +3,8 @@
 package sluice_test
 
 import (
+	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"strconv"
@@ -45,6 +47,7 @@ type scriptedCall struct {
 	readings         []time.Duration
 	decision         sluice.Decision
 	wait             time.Duration
+	noRoom           bool // the store was at its cap, so there was no decision
 }
 
 func (c scriptedCall) String() string {
@@ -104,11 +107,11 @@ func (s *stage) dispatch(call *scriptedCall) {
 	}
 	switch call.verb {
 	case verbTake:
-		call.decision = s.take(call.n)
+		call.decision, call.noRoom = s.decide(s.Store.Take, s.key, call.n)
 	case verbAllow:
 		call.decision.Allowed = s.AllowN(s.key, call.n)
 	case verbPeek:
-		call.decision = s.peek(call.n)
+		call.decision, call.noRoom = s.decide(s.Store.Peek, s.key, call.n)
 	case verbCharge:
 		call.wait = s.charge(call.n)
 	case verbRefund:
@@ -125,7 +128,7 @@ func (s *stage) dispatch(call *scriptedCall) {
 		}
 		for range call.n {
 			s.oneOffs++
-			s.on(strconv.Itoa(s.oneOffs)).take(1)
+			s.decide(s.Store.Take, strconv.Itoa(s.oneOffs), 1)
 		}
 	}
 }
@@ -140,6 +143,23 @@ func (s *stage) play(policy sched.Policy, scripts ...[]scriptedCall) {
 	word.SetHook(s.scheduler.Yield)
 	defer word.SetHook(nil)
 	require.NoError(s.t, s.scheduler.Run(policy, workers...), s)
+}
+
+// lookAround peeks as the slots expire: a fault may lie in one that no call has looked at yet.
+func (s *stage) lookAround() {
+	for range 4 {
+		s.perform(scriptedCall{verb: verbPeek, n: 4}, advanceBy(500*time.Millisecond))
+	}
+}
+
+// decide is Take or Peek in a store that may be at its cap.
+func (s *stage) decide(verb func(context.Context, string, int64) (sluice.Decision, error), key string, n int64) (d sluice.Decision, noRoom bool) {
+	d, err := verb(s.t.Context(), key, n)
+	if errors.Is(err, sluice.ErrTooManyKeys) {
+		return d, true
+	}
+	s.check(err)
+	return d, false
 }
 
 func (s *stage) String() string {

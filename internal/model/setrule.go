@@ -27,6 +27,9 @@ func (s State) SetRule(now time.Time, rule sluice.Rule) State {
 		case like == identical:
 			return old.meter
 		case like == sameShape && isWindow:
+			if oldWindow.kind == sliding {
+				oldWindow = oldWindow.keepNewest(t)
+			}
 			oldWindow.limit = heir.capacity()
 			return oldWindow.keepNewest(t)
 		}
@@ -37,7 +40,12 @@ func (s State) SetRule(now time.Time, rule sluice.Rule) State {
 // bestMatch returns the member most like heir: of several, the most used, and then the first.
 func (s State) bestMatch(t number, heir member) (best member, like likeness, used number) {
 	for i, old := range s.members {
-		l, u := compare(old, heir), old.used(s.skew.read(old, t))
+		l, at := compare(old, heir), s.skew.read(old, t)
+		u := old.used(at)
+		// However far it was overcharged, a SlidingWindow passes on only its newest Limit units.
+		if w, ok := old.meter.(window); ok && w.kind == sliding {
+			u = u.atMost(integer(w.limit))
+		}
 		if i == 0 || l > like || (l == like && used.less(u)) {
 			best, like, used = old, l, u
 		}
