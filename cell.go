@@ -21,6 +21,9 @@ import (
 type cell struct {
 	row    atomic.Pointer[row]
 	moving sync.Mutex
+
+	// spareUntil keeps sweeps off a key that is in use while its rule cannot be looked up.
+	spareUntil atomic.Int64
 }
 
 func (c *cell) load() *row {
@@ -53,37 +56,40 @@ func (c *cell) update(change func(next *row)) bool {
 	}
 }
 
-// setPlan carries the state over to p. Renew gives the row a new state for its plan.
-// It reports false if the key is gone.
-func (c *cell) setPlan(p *plan, renew func(next *row)) bool {
+// setPlan carries the state over to p. Renew gives the row a new state for its plan, and inherit fills
+// that in. It reports false if the key is gone.
+func (c *cell) setPlan(p *plan, renew func(next *row), inherit inheritor) bool {
 	c.moving.Lock()
 	defer c.moving.Unlock()
-	var source, moved []word.Word
+	var source []word.Word
+	var changed row
 	return c.update(func(next *row) {
-		from := next.plan
-		// An update that loses a race may meet the state that it has already moved.
+		// An update that has lost a race to a Refresh meets the state that it has already carried over.
 		if source == nil || &source[0] != &next.state[0] {
-			source, moved = next.state, make([]word.Word, from.words)
+			from, moved := next.plan, make([]word.Word, next.plan.words)
+			source, changed = next.state, *next
 			from.Move(moved, source)
+			next.recallLeases(moved)
+			changed.plan = p
+			renew(&changed)
+			// The clock is read after the move, so that no charge is later than the change.
+			inherit(changed.state, from, moved, p.clock.Latest())
 		}
-		next.plan = p
-		renew(next)
-		// The clock is read after the move, so that no charge is later than the change.
-		p.inherit(next.state, from, moved, p.clock.Now())
+		*next = changed
 	})
 }
 
 // dropIfIdle empties the cell if its state has been the same as new for the grace, and if wanted still agrees.
 // It returns the row that it dropped, or nil.
-func (c *cell) dropIfIdle(now, grace time.Duration, wanted func(*row) bool) *row {
+func (c *cell) dropIfIdle(now, grace time.Duration, wanted func(*cell, *row) bool) *row {
 	idleAt := now - grace
-	if r := c.load(); r == nil || !wanted(r) || !r.plan.Idle(r.state, idleAt) {
+	if r := c.load(); r == nil || !wanted(c, r) || !r.plan.Idle(r.state, idleAt) {
 		return nil
 	}
 	c.moving.Lock()
 	defer c.moving.Unlock()
 	r := c.load()
-	if r == nil || !wanted(r) {
+	if r == nil || !wanted(c, r) {
 		return nil
 	}
 	moved := make([]word.Word, r.plan.words)

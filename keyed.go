@@ -111,7 +111,7 @@ func (k *Keyed[K]) Refund(key K, n int64) {
 // Reset is [Limiter.Reset] for key.
 func (k *Keyed[K]) Reset(key K) {
 	hash := k.hasher.Hash(key)
-	k.rows.waiters.around(hash, func() { k.rows.table.Reset(hash) })
+	k.rows.waiters.reset(hash, func() { k.rows.table.Reset(hash) })
 }
 
 // Rule returns the rule in force.
@@ -131,7 +131,11 @@ func (k *Keyed[K]) SetRule(rule Rule) error {
 	if err != nil {
 		return err
 	}
-	rows.waiters.aroundAll(func() { rows.table.Convert(p, p.inherit) })
+	rows.waiters.changeEveryRule(func() {
+		rows.table.Convert(p, func(hash uint64, dst []word.Word, from *plan, src []word.Word, now time.Duration) {
+			rows.waiters.inherit(hash, p, dst, from, src, now)
+		})
+	})
 	rows.plan.Store(p)
 	return nil
 }

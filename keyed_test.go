@@ -115,7 +115,8 @@ func TestResetFreesAKeyThatWasDroppedAtTheCap(t *testing.T) {
 		p.on("other").charge(1)
 		require.False(t, p.take(1).Allowed)
 		p.reset()
-		assert.Equal(t, 1, p.passes(3))
+		p.at(10 * time.Second).Stats()
+		assert.Equal(t, 1, p.passes(3), "a sweep does not undo the reset")
 	})
 }
 

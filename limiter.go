@@ -122,7 +122,7 @@ func (l *Limiter) Refund(n int64) {
 
 // Reset makes the limiter the same as new.
 func (l *Limiter) Reset() {
-	l.waiters.around(struct{}{}, func() { l.cell.update(l.renew) })
+	l.waiters.reset(struct{}{}, func() { l.cell.update(l.renew) })
 }
 
 // Rule returns the rule in force.
@@ -142,7 +142,7 @@ func (l *Limiter) SetRule(rule Rule) error {
 	if err != nil {
 		return err
 	}
-	l.waiters.around(struct{}{}, func() { l.cell.setPlan(p, l.renew) })
+	l.waiters.changeRule(struct{}{}, func() { l.cell.setPlan(p, l.renew, l.waiters.inheritor(struct{}{}, p)) })
 	if l.changed != nil {
 		close(l.changed)
 		l.changed = nil

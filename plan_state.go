@@ -51,6 +51,9 @@ func (p *plan) Cover(dst, src []word.Word, now time.Duration) {
 	}
 }
 
+// inheritor sets the new state dst to carry on from src, a state of the plan from.
+type inheritor func(dst []word.Word, from *plan, src []word.Word, now time.Duration)
+
 // inherit sets the new state dst to carry on from src. Each member follows the old one that is most
 // like it, and among equals the one that has used most.
 func (p *plan) inherit(dst []word.Word, from *plan, src []word.Word, now time.Duration) {
@@ -71,16 +74,35 @@ func (p *plan) inherit(dst []word.Word, from *plan, src []word.Word, now time.Du
 	}
 }
 
+// ancestor returns the member of from whose charges m inherits. It is sure only if there is no choice,
+// and they pass over whole.
+func (m *member) ancestor(from *plan) (index int, sure bool) {
+	best := 0
+	for i := range from.members {
+		if like := likeness(m.rule, from.members[i].rule); like >= best {
+			index, sure, best = i, like > best, like
+		}
+	}
+	return index, sure && best >= sameTiming && m.algorithm.Capacity() >= from.members[index].algorithm.Capacity()
+}
+
+const (
+	unlike = iota
+	sameKind
+	sameTiming
+	identical
+)
+
 func likeness(a, b Rule) int {
 	switch {
 	case a == b:
-		return 3
+		return identical
 	case reflect.TypeOf(a) != reflect.TypeOf(b):
-		return 0
+		return unlike
 	case timing(a) == timing(b):
-		return 2
+		return sameTiming
 	}
-	return 1
+	return sameKind
 }
 
 // timing returns the rule without its amounts.

@@ -18,6 +18,9 @@ import (
 	"github.com/sluice/sluice/sharded"
 )
 
+// A sleeping waiter looks its rule up again after the TTL, but no more often than this.
+const minRuleCheck = 100 * time.Millisecond
+
 // Registry gives each key a rule of its own: plans, tenants. It is a [Store], is safe for concurrent
 // use, and there is nothing to close. It keeps whole keys, so it can list them; for one rule over a
 // crowd, [Keyed] is faster and smaller.
@@ -64,6 +67,7 @@ func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), op
 		lookups: xsync.NewMapOf[string, *lookup](),
 		plans:   xsync.NewMapOf[string, *plan](),
 	}
+	g.waiters.maxSleep = max(s.ruleTTL, minRuleCheck)
 	g.room.maxKeys = int64(s.maxKeys)
 	g.sweeper = sweep.New(s.clock, func() int { return int(g.room.keys.Load()) }, g.sweep)
 	return g, nil
@@ -129,6 +133,7 @@ func (g *Registry) Charge(ctx context.Context, key string, n int64) (wait time.D
 func (g *Registry) Refund(_ context.Context, key string, n int64) error {
 	if r := g.held(key); r != nil {
 		refund(*r, n)
+		g.room.mayHaveIdleKeys()
 		g.waiters.Find(key).Kick()
 	}
 	return nil
@@ -137,7 +142,8 @@ func (g *Registry) Refund(_ context.Context, key string, n int64) error {
 // Reset is [Limiter.Reset] for key. It keeps the key's rule, and never fails.
 func (g *Registry) Reset(_ context.Context, key string) error {
 	if c := g.cells.Load(key); c != nil {
-		g.waiters.around(key, func() { c.update(renewKey) })
+		g.waiters.reset(key, func() { c.update(renewKey) })
+		g.room.mayHaveIdleKeys()
 	}
 	return nil
 }

@@ -30,7 +30,7 @@ const (
 // keyCell is a key's cell with its first row, and its state and text if they are small. Each pointer
 // that a call follows is then to memory that the CPU is already fetching.
 type keyCell struct {
-	text  [40]byte
+	text  [32]byte
 	cell  cell
 	first row
 	state [1]word.Word
@@ -58,7 +58,7 @@ type registryRoom struct {
 	stateless    atomic.Int64 // keys whose rule is Blocked or Unlimited
 	droppedIdle  atomic.Uint64
 	droppedAtCap atomic.Uint64
-	nextSearch   time.Duration // guarded by Registry.makingRoom
+	nextSearch   atomic.Int64
 }
 
 func footprint(key string, p *plan) int64 { return keyOverhead + int64(len(key)) + 8*int64(p.words) }
@@ -84,6 +84,19 @@ func (room *registryRoom) take(key string, p *plan) bool {
 	}
 }
 
+// mayHaveIdleKeys ends the pause between searches, since a key has become idle ahead of its time.
+func (room *registryRoom) mayHaveIdleKeys() {
+	if room.nextSearch.Load() != 0 {
+		room.nextSearch.Store(0)
+	}
+}
+
+// fitsChange reports whether a key may take a rule with a larger state.
+func (room *registryRoom) fitsChange(from, to *plan) bool {
+	growth := footprint("", to) - footprint("", from)
+	return room.maxKeys > 0 || growth <= 0 || room.bytes.Load()+growth <= sharded.DefaultMaxBytes
+}
+
 func (room *registryRoom) resize(from, to *plan) {
 	room.bytes.Add(footprint("", to) - footprint("", from))
 	room.stateless.Add(statelessCount(to) - statelessCount(from))
@@ -101,12 +114,12 @@ func (g *Registry) reserve(key string, p *plan) bool {
 		wanted, freed := keys/freeOneIn+1, int64(0)
 		// A stateless key displaces others of its kind only when they are many: a search reads every key.
 		if stateless := g.room.stateless.Load(); stateless >= wanted || stateless > 0 && !p.stateless {
-			freed = g.drop(now, 0, wanted, &g.room.droppedAtCap, func(r *row) bool { return r.plan.stateless })
+			freed = g.drop(now, 0, wanted, &g.room.droppedAtCap, func(_ *cell, r *row) bool { return r.plan.stateless })
 		}
-		if freed == 0 && now >= g.room.nextSearch {
-			freed = g.drop(now, 0, wanted, &g.room.droppedIdle, func(r *row) bool { return !r.plan.stateless })
+		if freed == 0 && int64(now) >= g.room.nextSearch.Load() {
+			freed = g.drop(now, 0, wanted, &g.room.droppedIdle, func(_ *cell, r *row) bool { return !r.plan.stateless })
 			if freed < wanted {
-				g.room.nextSearch = now + time.Duration(keys)*searchPausePerKey
+				g.room.nextSearch.Store(int64(now) + keys*int64(searchPausePerKey))
 			}
 		}
 		if freed == 0 {
@@ -117,7 +130,7 @@ func (g *Registry) reserve(key string, p *plan) bool {
 }
 
 // drop drops up to most of the wanted keys that have been idle for the grace, and returns how many.
-func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Uint64, wanted func(*row) bool) (dropped int64) {
+func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Uint64, wanted func(*cell, *row) bool) (dropped int64) {
 	for key, c := range g.cells.All {
 		r := c.dropIfIdle(now, grace, wanted)
 		if r == nil {
@@ -137,6 +150,8 @@ func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Ui
 
 func (g *Registry) sweep(now time.Duration) {
 	// A key outlasts its rule by the grace, so that one in steady use still has a rule to fall back on.
-	g.drop(now, sweep.Grace, math.MaxInt64, &g.room.droppedIdle, func(r *row) bool { return r.expires <= now-sweep.Grace })
+	g.drop(now, sweep.Grace, math.MaxInt64, &g.room.droppedIdle, func(c *cell, r *row) bool {
+		return max(r.expires, time.Duration(c.spareUntil.Load())) <= now-sweep.Grace
+	})
 	g.waiters.Prune()
 }

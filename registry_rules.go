@@ -92,7 +92,7 @@ func (g *Registry) resolve(ctx context.Context, key string) (row, error) {
 func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error) {
 	// Deferred, so that a ruleFor that panics leaves nobody waiting.
 	defer close(l.done)
-	defer g.lookups.Delete(key)
+	defer g.end(key, l)
 
 	// The last lookup may have ended since the caller looked.
 	if known := g.held(key); known != nil && g.clock.Now() < known.expires {
@@ -106,6 +106,7 @@ func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error)
 			g.failing.Store(false)
 		}
 	case known != nil:
+		known.home.(*cell).spareUntil.Store(int64(g.clock.Now() + g.ruleTTL))
 		if ctx.Err() == nil && !g.failing.Swap(true) {
 			slog.WarnContext(ctx, "sluice: known keys stay on their old rules while ruleFor fails", "error", err)
 		}
@@ -115,6 +116,10 @@ func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error)
 		l.err = err
 	}
 	return r, err
+}
+
+func (g *Registry) end(key string, l *lookup) {
+	g.lookups.Compute(key, func(current *lookup, loaded bool) (*lookup, bool) { return current, !loaded || current == l })
 }
 
 func (g *Registry) learn(ctx context.Context, key string, l *lookup) (row, error) {
@@ -146,7 +151,13 @@ func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (row, error
 		}
 		expires = 0
 	}
+	// Before the unlock, so that a Refresh from then on finds no lookup, and the next call makes its own.
+	defer g.end(key, l)
+
 	if c := g.cells.Load(key); c != nil {
+		if old := c.load(); old != nil && !g.room.fitsChange(old.plan, p) {
+			return row{}, fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, p.rule)
+		}
 		if r := g.renew(key, c, p, expires); r != nil {
 			return trusted(r), nil
 		}
@@ -175,8 +186,8 @@ func (g *Registry) renew(key string, c *cell, p *plan, expires time.Duration) *r
 	case old.plan == p:
 		c.update(func(next *row) { next.expires = expires })
 	default:
-		g.waiters.around(key, func() {
-			if c.setPlan(p, func(next *row) { renewKey(next); next.expires = expires }) {
+		g.waiters.changeRule(key, func() {
+			if c.setPlan(p, func(next *row) { renewKey(next); next.expires = expires }, g.waiters.inheritor(key, p)) {
 				g.room.resize(old.plan, p)
 			}
 		})

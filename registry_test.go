@@ -224,3 +224,58 @@ func TestAllListsEachKeyAsItStands(t *testing.T) {
 		assert.Equal(t, 2, book.lookups)
 	})
 }
+
+func TestABusyKeyKeepsItsRuleThroughAnOutage(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	book := &planBook{rule: sluice.Blocked{}}
+	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+		remainingAfterTake(t, g, "k")
+		book.set(nil, errDatabase)
+		for range 60 {
+			time.Sleep(10 * time.Second)
+			assert.Zero(t, remainingAfterTake(t, g, "k"))
+		}
+		time.Sleep(5 * time.Minute)
+		assert.Zero(t, g.Len())
+	})
+}
+
+func TestASleeperLearnsOfANewPlanAfterTheTTL(t *testing.T) {
+	book := &planBook{rule: daily(1)}
+	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+		remainingAfterTake(t, g, "k")
+		book.set(sluice.Blocked{}, nil)
+		start := time.Now()
+		require.ErrorIs(t, g.Wait(t.Context(), "k"), sluice.ErrNeverFits)
+		assert.Equal(t, time.Minute, time.Since(start))
+	})
+}
+
+func TestResetMakesRoomInAFullRegistry(t *testing.T) {
+	withRegistry(t, &planBook{rule: daily(5)}, func(t *testing.T, g *sluice.Registry) {
+		remainingAfterTake(t, g, "first")
+		require.ErrorIs(t, errorOf(g.Take(t.Context(), "second", 1)), sluice.ErrTooManyKeys)
+		require.NoError(t, g.Reset(t.Context(), "first"))
+		assert.EqualValues(t, 4, remainingAfterTake(t, g, "second"))
+	}, sluice.WithMaxKeys(1))
+}
+
+func TestWiderRulesStayWithinARegistrysDefaultMemory(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	book, changed := &planBook{rule: daily(1)}, 0
+	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+		for i := range 40 {
+			remainingAfterTake(t, g, strconv.Itoa(i))
+		}
+		book.set(daily(1_000_000), nil)
+		g.Refresh()
+		for i := range 40 {
+			if sluice.Must(g.Rule(t.Context(), strconv.Itoa(i))) != daily(1) {
+				changed++
+			}
+		}
+		assert.Equal(t, (256<<20)/8_000_000, changed)
+	})
+}

@@ -38,19 +38,18 @@ func (r *row) allow(n int64) bool {
 		now, ok := clock.Scale(clock.Counter())
 		switch {
 		case !ok:
-		case r.stripes != nil:
-			if r.stripes.Spend(now, n) {
-				return true
-			}
 		case p.meter != nil:
 			mark := p.meter.Mark(now)
+			if r.stripes != nil && r.stripes.Spend(mark, n) {
+				return true
+			}
 			if p.meter.Fits(seen, mark, n) {
 				if p.meter.Charge(head, seen, mark, n) {
 					return true
 				}
 				word.Backoff(1)
 			} else if p.meter.SurelyRefuses(seen, mark, n) {
-				return false
+				return r.stripes != nil && r.stripes.Scavenge(mark, n)
 			}
 		case seen != word.Moved:
 			if outcome := p.ring.Try(r.state, seen, now, n); outcome != step.Again {
@@ -65,8 +64,9 @@ func (r *row) allow(n int64) bool {
 
 // receipt is the time for which each member was charged.
 type receipt struct {
-	plan *plan
-	at   [maxMembers]time.Duration
+	plan    *plan
+	members int // how many of an All's have been charged
+	at      [maxMembers]time.Duration
 }
 
 // judge decides a request. The outcome is Again only when the row has expired or its key is gone.
@@ -125,6 +125,9 @@ func (r *row) judgeFully(n int64, mode step.Mode, taken *receipt) (by Rule, outc
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
 		}
 		if outcome != step.Again {
+			if mode.Charges(outcome) {
+				p.clock.Charged(now)
+			}
 			if taken != nil {
 				taken.plan, taken.at[0] = p, now+wait
 			}
@@ -176,6 +179,7 @@ func (r *row) giveBack(m *member, n int64, at time.Duration) bool {
 }
 
 func refund(r row, n int64) {
+	r.recallLeases(r.state)
 	for i := 0; n > 0 && r.plan != nil && i < len(r.plan.members); i++ {
 		if r.giveBack(&r.plan.members[i], n, step.Newest) {
 			continue

@@ -90,6 +90,7 @@ func judgeAll(r row, n int64, mode step.Mode, taken *receipt) (by Rule, outcome 
 		}
 		if mode.Charges(t.outcome()) && r.plan.capacity > 0 {
 			if !r.chargeEach(&t, &snap, n, mode, nil, taken) {
+				r.undoInherited(n, taken)
 				continue
 			}
 		}
@@ -117,12 +118,12 @@ func (r *row) look(t *tally, snap *snapshot, n int64, mode step.Mode, skip func(
 
 // chargeEach charges the members of a private copy of a row, but for those to skip. If one refuses after
 // all, it undoes the rest and adds that refusal to the tally of the look. It reports false if the rule
-// changed midway: what was charged by then has been carried over as used, which errs on the safe side.
+// changed midway.
 func (r *row) chargeEach(t *tally, snap *snapshot, n int64, mode step.Mode, skip func(*member) bool, taken *receipt) bool {
 	looked := *t
 	*t = tally{}
 	members := r.plan.members
-	taken.plan = r.plan
+	taken.plan, taken.members = r.plan, 0
 	for i := range members {
 		m, now := &members[i], snap.now
 		if skip != nil && skip(m) {
@@ -146,8 +147,20 @@ func (r *row) chargeEach(t *tally, snap *snapshot, n int64, mode step.Mode, skip
 			t.add(i, true, remaining, wait, resetAfter)
 			return true
 		}
-		taken.at[i] = now + wait
+		r.plan.clock.Charged(now)
+		taken.at[i], taken.members = now+wait, i+1
 		t.add(i, outcome == step.Refused, remaining, wait, resetAfter)
 	}
 	return true
+}
+
+// undoInherited gives back the part of a charge that a change of rule carried over, so that it can be made
+// afresh. Where that part cannot be told from the rest of what is used, it stays, which errs on the safe side.
+func (r *row) undoInherited(n int64, taken *receipt) {
+	for i, p := 0, r.plan; p != nil && r.plan == p && i < len(p.members); i++ {
+		m := &p.members[i]
+		if from, sure := m.ancestor(taken.plan); sure && from < taken.members {
+			r.giveBack(m, n, taken.at[from])
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/conformance"
 )
 
 func TestTheSameRuleAgainChangesNothing(t *testing.T) {
@@ -75,5 +76,24 @@ func TestChangingTheRuleInALoopLetsNoMoreThroughThanTheFasterOne(t *testing.T) {
 		elapsed := int64(p.clock.Elapsed())
 		assert.LessOrEqual(t, passed.Load(), burst+fastest*elapsed/int64(time.Second))
 		assert.GreaterOrEqual(t, passed.Load(), 1000*elapsed/int64(time.Second)/2)
+	})
+}
+
+func TestAChangeWhileTheClockIsBackGrantsOnlyTheDifference(t *testing.T) {
+	for i, lower := range conformance.SixRules(10, time.Minute) {
+		probeStores(t, []sluice.Rule{lower}, func(t *testing.T, p *probe) {
+			p.at(time.Hour).take(10)
+			require.NoError(t, p.at(time.Hour-30*time.Second).SetRule(conformance.SixRules(11, time.Minute)[i]))
+			assert.Equal(t, 1, p.at(time.Hour).passes(20))
+		})
+	}
+}
+
+func TestAWindowCountsAChargeMadeWhileTheClockIsBack(t *testing.T) {
+	probeStores(t, conformance.SixRules(10, time.Minute)[2:], func(t *testing.T, p *probe) {
+		p.at(time.Hour).take(1)
+		assert.True(t, p.at(time.Hour-1).take(1).Allowed)
+		p.charge(7)
+		assert.Equal(t, 1, p.at(time.Hour).passes(20))
 	})
 }

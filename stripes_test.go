@@ -99,3 +99,32 @@ func TestStripesFollowResetAndSetRule(t *testing.T) {
 	require.NoError(t, l.SetRule(sluice.TokenBucket{Limit: 10, Per: time.Second}))
 	assert.Zero(t, crowd(l, 8, 3))
 }
+
+func TestRefundChargeAndSetRuleSeeThroughLeases(t *testing.T) {
+	rule := sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 100_000}
+	for name, c := range map[string]struct {
+		change func(l *sluice.Limiter)
+		left   int64
+	}{
+		"a refund":         {func(l *sluice.Limiter) { l.Refund(4000) }, 99_900},
+		"too big a refund": {func(l *sluice.Limiter) { l.Refund(9000) }, 100_000},
+		"a debt":           {func(l *sluice.Limiter) { l.Charge(1_000_000) }, 0},
+		"a change of rule": {func(l *sluice.Limiter) {
+			assert.NoError(t, l.SetRule(sluice.TokenBucket{Limit: 2, Per: time.Second, Burst: 100_000}))
+		}, 95_900},
+	} {
+		l, _ := newStriped(rule)
+		require.EqualValues(t, 4100, crowd(l, 4, 1025))
+		c.change(l)
+		assert.Equal(t, c.left, crowd(l, 1, 101_000), name)
+	}
+}
+
+func TestAClockThatStepsBackRevivesNoLease(t *testing.T) {
+	l, clock := newStriped(stripedRule)
+	l.Allow()
+	clock.Set(time.Hour)
+	require.True(t, l.AllowN(stripedRule.Burst))
+	clock.Set(0)
+	assert.Zero(t, crowd(l, 4, 100))
+}

@@ -5,16 +5,35 @@ package sluice
 // units are earned, and then takes from the windows.
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/gate"
 	"github.com/sluice/sluice/internal/step"
 )
 
-type waiters[K comparable] struct{ gate.Gate[K, turn] }
+type waiters[K comparable] struct {
+	gate.Gate[K, turn]
+
+	// maxSleep, if set, is how often a sleeper looks its rule up again.
+	maxSleep time.Duration
+
+	// changing is held to change a rule, and shared to work on a turn. So a change finds every booking
+	// whole, and may lock a queue although it holds the lock of the state.
+	changing sync.RWMutex
+}
+
+func (w *waiters[K]) with(q *gate.Queue[turn], f func(*turn)) {
+	if q != nil {
+		w.changing.RLock()
+		defer w.changing.RUnlock()
+		q.With(f)
+	}
+}
 
 // turn is what a key's queue keeps for the waiter at its head, and hands on to the next.
 type turn struct {
@@ -25,9 +44,9 @@ type turn struct {
 // request is one call of WaitN.
 type request struct {
 	n        int64
-	deadline time.Time // zero for none
-	queued   bool      // it waited for its turn
-	slept    bool      // its last sleep ran to the end
+	deadline time.Time     // zero for none
+	queued   bool          // it waited for its turn
+	reached  time.Duration // the time that it has slept until, whatever a manual clock says
 }
 
 func (w *request) check(p *plan) error {
@@ -53,7 +72,7 @@ func (w *waiters[K]) wait(ctx context.Context, key K, n int64, first row, find f
 	}
 	var hasDeadline bool
 	if req.deadline, hasDeadline = ctx.Deadline(); hasDeadline {
-		w.Find(key).With(func(t *turn) { err = req.meets(t.soonest(first, n)) })
+		w.with(w.Find(key), func(t *turn) { err = req.meets(t.soonest(first, n)) })
 		if err != nil {
 			return err
 		}
@@ -67,7 +86,7 @@ func (w *waiters[K]) wait(ctx context.Context, key K, n int64, first row, find f
 	served, linger := false, false
 	defer func() {
 		if !served {
-			q.With(func(t *turn) { t.booking.cancel(); t.pace = pace{} })
+			w.with(q, func(t *turn) { t.booking.cancel(); t.pace = pace{} })
 		}
 		w.Leave(key, q, linger)
 	}()
@@ -78,17 +97,23 @@ func (w *waiters[K]) wait(ctx context.Context, key K, n int64, first row, find f
 			return err
 		}
 		var sleep time.Duration
-		q.With(func(t *turn) {
+		w.with(q, func(t *turn) {
 			served, sleep, err = t.advance(r, &req)
 			linger = served && t.pace.behind()
 		})
 		if served || err != nil {
 			return err
 		}
-		if sleep > 0 {
-			if req.slept, err = q.Sleep(ctx, sleep); err != nil {
-				return err
-			}
+		if sleep == 0 {
+			continue
+		}
+		sleep = min(sleep, cmp.Or(w.maxSleep, Never))
+		slept, err := q.Sleep(ctx, sleep)
+		if err != nil {
+			return err
+		}
+		if slept {
+			req.reached += sleep
 		}
 	}
 	return ctx.Err()
@@ -103,8 +128,8 @@ func (t *turn) advance(r row, req *request) (served bool, sleep time.Duration, e
 		return false, 0, nil
 	}
 	if b.open() && b.row.plan != p {
-		// The rule changed with the booking made, which now counts as used. If it is due, it stands.
-		served, *b = b.due <= snap.now && !b.row.plan.hasWindows(), booking{}
+		// A change of rule leaves a booking behind if it was already due, or if its key was dropped at the cap.
+		served, *b = b.due <= max(snap.now, req.reached) && !b.row.plan.hasWindows(), booking{}
 		return served, 0, nil
 	}
 	if err := req.check(p); err != nil {
@@ -127,10 +152,11 @@ func (t *turn) advance(r row, req *request) (served bool, sleep time.Duration, e
 		if !b.book(r, req.n, start) {
 			return false, 0, nil
 		}
-		req.slept = false
+		req.reached = snap.now
 		t.pace.booked(start, b.due)
 	}
-	if left := b.due - snap.now; left > 0 && !req.slept {
+	req.reached = max(req.reached, snap.now)
+	if left := b.due - req.reached; left > 0 {
 		return false, left, req.meets(left)
 	}
 
@@ -155,33 +181,6 @@ func (t *turn) soonest(r row, n int64) (wait time.Duration) {
 		wait = max(wait, own)
 	}
 	return wait
-}
-
-// around runs a change to one key's state or rule. The sleeper's booking is given back before, since
-// the change would count it as used, and the sleeper books again after.
-func (w *waiters[K]) around(key K, change func()) {
-	w.Find(key).With((*turn).release)
-	change()
-	w.Find(key).Kick()
-}
-
-// aroundAll is around for a change to every key.
-func (w *waiters[K]) aroundAll(change func()) {
-	for _, q := range w.All {
-		q.With((*turn).release)
-	}
-	change()
-	for _, q := range w.All {
-		q.Kick()
-	}
-}
-
-// release cancels a booking that is not yet due. One that is due only waits for a late timer.
-func (t *turn) release() {
-	if b := &t.booking; b.open() && b.due > b.row.plan.clock.Now() {
-		b.cancel()
-	}
-	t.pace = pace{}
 }
 
 func isBucket(m *member) bool { return m.meter != nil && m.meter.Bookable() }

@@ -20,7 +20,7 @@ type booking struct {
 
 func (b *booking) open() bool { return b.row.plan != nil }
 
-// book charges n units on every bucket as at the time start. It reports false if the rule changed midway.
+// book charges n units on every bucket as at the time start. It reports false if the key is gone.
 func (b *booking) book(r row, n int64, start time.Duration) bool {
 	*b = booking{n: n, due: start}
 	members := r.plan.members
@@ -43,6 +43,7 @@ func (b *booking) book(r row, n int64, start time.Duration) bool {
 			return false
 		}
 	}
+	r.plan.clock.Charged(start)
 	b.row = r
 	return true
 }
@@ -68,8 +69,15 @@ func (b *booking) without(i int, m *member, seen uint64) uint64 {
 
 // cancel gives back what the booking still holds, if there is one.
 func (b *booking) cancel() {
-	r, p := b.row, b.row.plan
-	for i := 0; p != nil && r.plan == p && i < len(p.members); i++ {
+	// The state may have been copied since, by a change of rule.
+	if r := b.row; b.open() && r.follow() {
+		b.cancelIn(r)
+	}
+	*b = booking{}
+}
+
+func (b *booking) cancelIn(r row) {
+	for i, p := 0, r.plan; r.plan == p && i < len(p.members); i++ {
 		m, postponed := &p.members[i], b.postponed[i]
 		if isBucket(m) && r.persist(m, func(state []word.Word, seen uint64) bool {
 			return seen != postponed.to || state[0].CompareAndSwap(seen, postponed.from)

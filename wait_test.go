@@ -317,3 +317,29 @@ func TestTenThousandWaiters(t *testing.T) {
 		assert.Equal(t, 9999*ms, time.Since(start))
 	})
 }
+
+func TestChangesOfRuleDoNotLetAllowStarveAWaiter(t *testing.T) {
+	rules := parsedRules("token-bucket 10/s", "token-bucket 20/2s burst=10")
+	inBubbles(t, rules[:1], func(t *testing.T, b bubble) {
+		b.take(10)
+		large := b.waiter(10)
+		for i := range 9 {
+			time.Sleep(100 * ms)
+			require.NoError(t, b.SetRule(rules[(i+1)%2]))
+			assert.Zero(t, b.passes(10))
+		}
+		b.goesAt(large, time.Second)
+		assert.Zero(t, b.passes(10))
+	})
+}
+
+func TestABookedWaiterThatNoLongerFitsFailsAndCostsNothing(t *testing.T) {
+	inBubbles(t, parsedRules("token-bucket 10/s"), func(t *testing.T, b bubble) {
+		b.take(3)
+		large := b.waiter(10)
+		require.NoError(t, b.SetRule(sluice.TokenBucket{Limit: 10, Per: time.Second, Burst: 5}))
+		<-large.done
+		require.ErrorIs(t, large.err, sluice.ErrNeverFits)
+		assert.Equal(t, 2, b.passes(10))
+	})
+}

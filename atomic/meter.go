@@ -94,7 +94,7 @@ func (m *Meter) room(cost uint64) uint64 { return (m.size - cost) & m.promptly }
 // Step makes one attempt at a request, from the word seen before the clock was read.
 func (m *Meter) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	now = m.horizon.Clamp(now)
-	mark := m.Mark(now)
+	mark := m.caughtUp(m.Mark(now), seen)
 	end := max(seen, mark)
 
 	outcome, wait, answered := step.Screen(n, int64(m.capacity), mode)
@@ -114,6 +114,14 @@ func (m *Meter) Step(state []Word, seen uint64, now time.Duration, n int64, mode
 		return outcome, int64(m.capacity), wait, 0
 	}
 	return outcome, m.Remaining(end - mark), wait, m.When(end) - now
+}
+
+// caughtUp moves a window's mark on to the window of the word, if that shows that time has been further.
+func (m *Meter) caughtUp(mark, seen uint64) uint64 {
+	if m.windowed && seen > mark+m.size {
+		return m.perTick.Of(seen-1) * m.size
+	}
+	return mark
 }
 
 // judge answers a request that cannot go at once.
@@ -163,11 +171,11 @@ func (m *Meter) search(tick uint64) time.Duration {
 // Undo gives back what a charge of n units for the time at still holds. It reports false if the
 // word is no longer seen.
 func (m *Meter) Undo(state []Word, seen uint64, now time.Duration, n int64, at time.Duration) bool {
-	mark, cost := m.Mark(m.horizon.Clamp(now)), m.cost(n)
+	mark, cost := m.caughtUp(m.Mark(m.horizon.Clamp(now)), seen), m.cost(n)
 	if at != step.Newest {
 		charged := m.Mark(m.horizon.Clamp(at))
 		// To shorten a queue from the middle would give a newcomer the last request's place.
-		if m.Leaky() && seen > charged+cost || seen > mark+m.maxLevel {
+		if m.Leaky() && seen > charged+cost {
 			return true
 		}
 		// Had the charge not been made, what has refilled since might have overflowed.

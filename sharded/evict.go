@@ -1,6 +1,7 @@
 package sharded
 
 import (
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -22,6 +23,11 @@ func (t *Table[A]) makeRoom(s *shard[A]) {
 	if t.keys.Load() < t.maxKeys.Load() {
 		t.grow(s)
 		return
+	}
+	// Just after the cap is lowered there may be several keys too many, and one shard must not lose them all.
+	if t.keys.Load() > t.maxKeys.Load() {
+		s.mu.Unlock()
+		s = t.lock(rand.Uint64())
 	}
 	// The keys are elsewhere only when the cap is small beside the number of shards.
 	for s.keys == 0 {
@@ -105,7 +111,7 @@ func (t *Table[A]) sweep(now time.Duration) {
 				idle++
 			}
 		}
-		if idle > 0 && idle*sweepOneIn >= s.keys {
+		if idle > 0 && idle*sweepOneIn >= s.keys && !s.owes(now-sweep.Grace) {
 			c := t.unload(now, sweep.Grace, s)
 			t.reload(&c, s.depth, s)
 		} else {
@@ -140,31 +146,33 @@ func (t *Table[A]) merge(hash uint64, now time.Duration) {
 }
 
 // Convert changes the table's algorithm, a shard at a time. Inherit sets a new state dst to carry on
-// from src. If fewer of the new states fit under the default cap, the keys that owe least are dropped
+// from src; the hash is 0 for a newcomer's. If fewer of the new states fit under the default cap, the keys that owe least are dropped
 // as they are at the cap.
-func (t *Table[A]) Convert(next A, inherit func(dst []Word, from A, src []Word, now time.Duration)) {
+func (t *Table[A]) Convert(next A, inherit func(hash uint64, dst []Word, from A, src []Word, now time.Duration)) {
 	t.upkeep.Lock()
 	defer t.upkeep.Unlock()
 	maxKeys := t.capFor(next)
-	t.maxKeys.Store(min(maxKeys, t.maxKeys.Load()))
 	blank, keys := make([]Word, next.Words()), t.keys.Load()
 
 	t.eachShard(func(s *shard[A]) {
 		old := t.unload(t.clock.Now(), sweep.Grace, s)
 		// Read after the move, so that no charge is later than the change.
-		now := t.clock.Now()
+		now := t.clock.Latest()
 		if keys > maxKeys {
 			t.evict(&old, int(intmath.Floor(uint64(old.keys()), uint64(maxKeys), uint64(keys))), now)
+			// The cap follows the keys down. Were it lowered at once, one new key would have to make all the room.
+			t.maxKeys.Store(max(maxKeys, t.keys.Load()))
 		}
 		c := cargo[A]{algorithm: next, stride: len(blank) + 1, blank: blank, buffer: old.buffer}
 		c.slots = make([]Word, old.keys()*c.stride)
 		for i := range old.keys() {
-			c.slot(i)[0].Init(old.slot(i)[0].Load())
-			inherit(c.slot(i)[1:], old.algorithm, old.slot(i)[1:], now)
+			hash := old.slot(i)[0].Load()
+			c.slot(i)[0].Init(hash)
+			inherit(hash, c.slot(i)[1:], old.algorithm, old.slot(i)[1:], now)
 		}
 		if old.envelope != nil {
 			c.envelope = make([]Word, len(blank))
-			inherit(c.envelope, old.algorithm, old.envelope, now)
+			inherit(emptySlot, c.envelope, old.algorithm, old.envelope, now)
 		}
 		t.reload(&c, s.depth, s)
 	})

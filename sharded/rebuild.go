@@ -62,15 +62,18 @@ func (t *Table[A]) unload(now, grace time.Duration, shards ...*shard[A]) cargo[A
 	}
 	*c.buffer = slices.Grow((*c.buffer)[:0], held*c.stride)[:held*c.stride]
 	for _, s := range shards {
+		// While newcomers start in debt, an idle key is better off than a new one: it has been reset.
+		owes := s.owes(idleAt)
+		keepIdle := owes && grace > 0
 		for hash, state := range s.states {
 			slot := (*c.buffer)[end : end+c.stride]
 			slot[0].Init(hash)
 			c.algorithm.Move(slot[1:], state)
-			if !c.algorithm.Idle(slot[1:], idleAt) {
+			if keepIdle || !c.algorithm.Idle(slot[1:], idleAt) {
 				end += c.stride
 			}
 		}
-		if s.inDebt && !c.algorithm.Idle(s.newcomer, idleAt) {
+		if owes {
 			c.cover(s.newcomer, idleAt)
 		} else if s.inDebt {
 			forgotten = true

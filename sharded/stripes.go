@@ -44,6 +44,9 @@ type Stripes struct {
 	shift   uint8 // 64 less the bits that index stripes
 	stripes []stripe
 	salt    Word // changed when two goroutines meet on a stripe
+
+	_       [128]byte
+	lastEnd Word // no lease ends later
 }
 
 // stripe fills two cache lines, since CPUs fetch them in pairs.
@@ -74,41 +77,47 @@ func (s *Stripes) own() *stripe {
 }
 
 // Spend charges n units to the caller's lease, taking a new one if need be. If it reports false, ask the
-// bucket itself. The time now must be within 25 years.
-func (s *Stripes) Spend(now time.Duration, n int64) bool {
-	if n < 1 || n > s.lease/4 {
+// bucket itself. Here and below, mark is the bucket's Mark of the time.
+func (s *Stripes) Spend(mark uint64, n int64) bool {
+	if uint64(n-1) >= uint64(s.lease/4) {
 		return false
 	}
-	own, mark, cost := s.own(), s.bucket.Mark(now), s.bucket.Ticks(n)
-	spent, raced := own.spend(mark, cost)
+	own := s.own()
+	spent, raced := own.spend(mark, s.bucket.Ticks(n))
 	if raced {
 		s.salt.Store(s.salt.Load() + 1)
 	}
-	if spent || raced {
-		return spent
-	}
+	return spent || !raced && s.renew(own, mark, n)
+}
 
-	// A whole number of this request, so that a stream of the same leaves no scraps.
-	units := s.lease / n * n
+// renew takes a lease, and spends its first n units.
+func (s *Stripes) renew(own *stripe, mark uint64, n int64) bool {
 	seen := s.shared.Load()
-	if !s.bucket.Fits(seen, mark, units+s.bucket.Capacity()/2) || !s.bucket.Charge(s.shared, seen, mark, units) {
+	start := max(seen, mark)
+	// After a refund the bucket is behind the stripe, whose words cannot go back to meet it.
+	if !s.bucket.Fits(seen, mark, s.lease+s.bucket.Capacity()/2) || start < own.end.Load() {
 		return false
 	}
-	start := max(seen, mark)
-	own.next.Raise(start + cost)
-	own.end.Raise(start + s.bucket.Ticks(units))
+	// A whole number of this request, so that a stream of the same leaves no scraps.
+	units := s.lease / n * n
+	if !s.bucket.Charge(s.shared, seen, mark, units) {
+		return false
+	}
+	end := start + s.bucket.Ticks(units)
+	s.lastEnd.Raise(end)
+	own.next.Raise(start + s.bucket.Ticks(n))
+	own.end.Raise(end)
 	return true
 }
 
 // Scavenge charges n units to any lease that still has them. Call it when the bucket has refused.
-func (s *Stripes) Scavenge(now time.Duration, n int64) bool {
-	if n < 1 || n > s.lease {
+func (s *Stripes) Scavenge(mark uint64, n int64) bool {
+	if uint64(n-1) >= uint64(s.lease) || s.lastEnd.Load() <= mark {
 		return false
 	}
-	mark, cost := s.bucket.Mark(now), s.bucket.Ticks(n)
 	for i := range s.stripes {
 		for losses := 1; ; losses++ {
-			spent, raced := s.stripes[i].spend(mark, cost)
+			spent, raced := s.stripes[i].spend(mark, s.bucket.Ticks(n))
 			if spent {
 				return true
 			}
@@ -119,6 +128,34 @@ func (s *Stripes) Scavenge(now time.Duration, n int64) bool {
 		}
 	}
 	return false
+}
+
+// Recall ends the leases, and gives what was left of them back to state: the bucket's word, or a copy
+// of it after it has moved. Call it before a refund, a forced charge or a change of rule, all of which
+// need the true level.
+func (s *Stripes) Recall(state *Word, mark uint64) {
+	if s.lastEnd.Load() <= mark {
+		return
+	}
+	var unspent uint64
+	for i := range s.stripes {
+		for stripe := &s.stripes[i]; ; {
+			next, end := stripe.next.Load(), stripe.end.Load()
+			if end <= max(next, mark) {
+				break
+			}
+			if stripe.next.CompareAndSwap(next, end) {
+				unspent += end - max(next, mark)
+				break
+			}
+		}
+	}
+	for unspent > 0 {
+		seen := state.Load()
+		if seen == word.Moved || seen <= mark || state.CompareAndSwap(seen, seen-min(unspent, seen-mark)) {
+			return
+		}
+	}
 }
 
 func (s *stripe) spend(mark, cost uint64) (spent, raced bool) {

@@ -16,6 +16,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice/internal/sweep"
 	"github.com/sluice/sluice/internal/word"
@@ -273,6 +274,11 @@ func (s *shard[A]) states(yield func(hash uint64, state []Word) bool) {
 			return
 		}
 	}
+}
+
+// owes reports whether a newcomer would start in debt.
+func (s *shard[A]) owes(now time.Duration) bool {
+	return s.inDebt && !s.algorithm.Idle(s.newcomer, now)
 }
 
 // width is how many hashes the shard has; 0 stands for all of them.

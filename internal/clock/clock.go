@@ -20,6 +20,7 @@ type Clock struct {
 	source  func() time.Time // nil for the default clock
 	origin  time.Time
 	floor   word.Word
+	charged word.Word // the latest time of a charge, kept for a manual clock only
 }
 
 // New returns a clock that reads now, or the default clock if now is nil.
@@ -56,10 +57,11 @@ func (c *Clock) Now() time.Duration {
 		if now, ok := Scale(Counter()); ok {
 			return now
 		}
-		return reanchor()
+		return max(reanchor(), 0)
 	}
 	if c.source == nil {
-		return time.Since(processStart)
+		// Negative only when a clock built outside a synctest bubble is read inside one.
+		return max(time.Since(processStart), 0)
 	}
 	return max(c.source().Sub(c.origin), c.Floor())
 }
@@ -76,3 +78,14 @@ func (c *Clock) Floor() time.Duration { return time.Duration(c.floor.Load()) }
 // NeverBefore keeps Now from going back past t. A store calls it before it forgets a key that was
 // idle at t, since at an earlier time that key may still have owed.
 func (c *Clock) NeverBefore(t time.Duration) { c.floor.Raise(uint64(max(t, 0))) }
+
+// Charged notes that a charge was judged at t, in case the clock is one that can step back.
+func (c *Clock) Charged(t time.Duration) {
+	if c.manual {
+		c.charged.Raise(uint64(t))
+	}
+}
+
+// Latest is Now, but never earlier than a charge. Whatever re-dates charges must use it, or a clock
+// that has stepped back would make them older.
+func (c *Clock) Latest() time.Duration { return max(c.Now(), time.Duration(c.charged.Load())) }
