@@ -89,10 +89,12 @@ func ExampleTakeAll() {
 }
 
 func ExampleNewReader() {
-	limiter := sluice.Must(sluice.New(sluice.Must(sluice.ParseRule("token-bucket 10MB/s burst=1000"))))
-	source := strings.NewReader(strings.Repeat("x", 50_000))
-	fmt.Println(io.Copy(io.Discard, sluice.NewReader(context.Background(), source, limiter)))
-	// Output: 50000 <nil>
+	ctx, source := context.Background(), strings.NewReader(strings.Repeat("x", 200_000))
+
+	limiter := sluice.Must(sluice.New(sluice.TokenBucket{Limit: 10 << 20, Per: time.Second, Burst: 64 << 10}))
+	copied, err := io.Copy(io.Discard, sluice.NewReader(ctx, source, limiter))
+	fmt.Println(copied, err)
+	// Output: 200000 <nil>
 }
 
 func ExampleWithClock() {

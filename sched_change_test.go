@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/word"
 )
 
-func TestAllIsChargedOnceWhereverTheRuleChangesUnderIt(t *testing.T) {
+func TestSchedAllIsChargedOnceWhereverTheRuleChangesUnderIt(t *testing.T) {
 	before := sluice.Must(sluice.ParseRule("token-bucket 10/h; sliding-window 10/h; fixed-window 100/h"))
 	after := sluice.Must(sluice.ParseRule("fixed-window 200/h; sliding-window 11/h; token-bucket 10/h"))
 	defer word.SetHook(nil)
