@@ -34,6 +34,9 @@ type timedState struct {
 // judge returns the state after a call at one time, and whether the model gives the call's answer.
 func (s timedState) judge(c scriptedCall, at time.Duration) (next timedState, agrees bool) {
 	now := midnight.Add(at)
+	if c.noRoom {
+		return s, s.Peek(now, 0).ResetAfter == 0 // only a key that owes nothing can have lost its place
+	}
 	next = s
 	var want scriptedCall
 	switch c.verb {
@@ -86,7 +89,7 @@ func candidateTimes(call scriptedCall, history []scriptedCall, swept bool) []tim
 func linearizable(rule sluice.Rule, history []scriptedCall, swept bool) bool {
 	var operations []porcupine.Operation
 	for _, call := range history {
-		if call.verb == verbAdvance || call.verb == verbChurn || call.noRoom {
+		if call.verb == verbAdvance || call.verb == verbChurn {
 			continue
 		}
 		call.readings = candidateTimes(call, history, swept)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -19,7 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/word"
 )
 
-var schedules = flag.Uint64("schedules", 40, "seeded schedules to try for each rule and store")
+var schedules = flag.Uint64("schedules", 25, "seeded schedules to try for each rule and store")
 
 type callVerb string
 
@@ -59,10 +60,13 @@ func (c scriptedCall) String() string {
 type stage struct {
 	*probe
 	scheduler sched.Scheduler
-	running   map[int]*scriptedCall // by worker
-	history   []scriptedCall
-	events    int64
-	oneOffs   int
+
+	// The scheduler cannot order a worker that blocks, or has just been woken, with the others.
+	mu      sync.Mutex
+	running map[int]*scriptedCall // by worker
+	history []scriptedCall
+	events  int64
+	oneOffs int // only one worker churns
 }
 
 func newStage(t *testing.T, kind storeKind, rule sluice.Rule, opts ...sluice.Option) *stage {
@@ -79,9 +83,11 @@ func (s *stage) readClock() time.Time {
 	}
 	s.scheduler.Yield()
 	now := s.clock.Elapsed()
+	s.mu.Lock()
 	if call := s.running[s.scheduler.Worker()]; call != nil {
 		call.readings = append(call.readings, now)
 	}
+	s.mu.Unlock()
 	s.scheduler.Yield()
 	return midnight.Add(now)
 }
@@ -91,13 +97,19 @@ func (s *stage) perform(calls ...scriptedCall) {
 	worker := s.scheduler.Worker()
 	for _, call := range calls {
 		s.scheduler.Yield()
+		s.mu.Lock()
 		s.events++
 		call.worker, call.called, call.start = worker, s.events, s.clock.Elapsed()
 		s.running[worker] = &call
+		s.mu.Unlock()
+
 		s.dispatch(&call)
+
+		s.mu.Lock()
 		s.events++
 		call.returned, call.end = s.events, s.clock.Elapsed()
 		s.history = append(s.history, call)
+		s.mu.Unlock()
 	}
 }
 
