@@ -47,14 +47,3 @@ func classify(err error) error {
 	// The cause is not wrapped: a context error in it would pass for the caller's own.
 	return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
 }
-
-// outageAmong returns the first outage among a batch's classified error and its results.
-func outageAmong(results []valkey.ValkeyResult, err error) error {
-	for i := 0; i < len(results) && !errors.Is(err, ErrUnavailable); i++ {
-		err = classify(results[i].Error())
-	}
-	if errors.Is(err, ErrUnavailable) {
-		return err
-	}
-	return nil
-}

@@ -3,15 +3,9 @@ package redislimit
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
-)
-
-const (
-	// After an outage begins, probes follow each other at these distances, doubling.
-	firstProbeGap = 10 * time.Millisecond
-	lastProbeGap  = 250 * time.Millisecond
 )
 
 // health is whether Redis is away. It tells of each change, once and in order.
@@ -21,59 +15,60 @@ type health struct {
 	hook   func(error)
 	life   context.Context // ends with Close
 
-	down    atomic.Pointer[error]
+	outage  atomic.Pointer[outage] // nil while all is well
 	outages atomic.Uint64
 
 	changing sync.Mutex
 	told     chan struct{} // closed once the latest change has been told; guarded by changing
 }
 
-// cause returns the error that began the outage, or nil if there is none.
-func (h *health) cause() error {
-	if err := h.down.Load(); err != nil {
-		return *err
-	}
-	return nil
+// outage is immutable. It begins by covering every key; in a cluster, probes then narrow it to the
+// nodes that are away.
+type outage struct {
+	cause    error
+	suspects []string // keys that failed, and that have not been written since
+	only     *slotSet // nil for every key
 }
 
-// begin starts an outage, which the caller must then watch. It does not if one has begun since era,
-// the count of outages when the failed call was sent: that one has accounted for the failure.
-func (h *health) begin(era uint64, cause error) bool {
+func (o *outage) covers(key string) bool { return o != nil && (o.only == nil || o.only.holds(key)) }
+
+// fail notes that calls on these keys failed. It reports whether that began an outage, which the
+// caller must then watch. era is the count of outages when the calls were sent: one that has come and
+// gone since has accounted for them.
+func (h *health) fail(era uint64, cause error, keys []string) (began bool) {
 	h.changing.Lock()
 	defer h.changing.Unlock()
-	if h.outages.Load() != era || h.cause() != nil || h.life.Err() != nil {
+	switch o := h.outage.Load(); {
+	case h.life.Err() != nil:
+	case o == nil && h.outages.Load() == era:
+		h.outages.Add(1)
+		h.outage.Store(&outage{cause: cause, suspects: keys})
+		h.announce(cause)
+		return true
+	case o != nil:
+		if fresh := slices.DeleteFunc(keys, o.covers); len(fresh) > 0 {
+			h.outage.Store(&outage{cause: o.cause, suspects: slices.Concat(o.suspects, fresh)})
+		}
+	}
+	return false
+}
+
+// revise replaces what is known of the outage, unless more has failed meanwhile. A nil ends it.
+func (h *health) revise(known, revised *outage) bool {
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	if h.life.Err() != nil || !h.outage.CompareAndSwap(known, revised) {
 		return false
 	}
-	h.outages.Add(1)
-	h.change(cause)
+	if revised == nil {
+		h.announce(nil)
+	}
 	return true
 }
 
-// watch sends one probe at a time, until one finds no outage.
-func (h *health) watch(probe func() error) {
-	for gap := firstProbeGap; ; gap = min(2*gap, lastProbeGap) {
-		select {
-		case <-h.life.Done():
-			return
-		case <-time.After(gap):
-		}
-		if probe() == nil && h.life.Err() == nil {
-			h.changing.Lock()
-			h.change(nil)
-			h.changing.Unlock()
-			return
-		}
-	}
-}
-
-// change needs h.changing. It tells from a goroutine of its own, so that a slow log or hook holds
+// announce needs h.changing. It tells from a goroutine of its own, so that a slow log or hook holds
 // up neither a call nor the recovery.
-func (h *health) change(cause error) {
-	if cause == nil {
-		h.down.Store(nil)
-	} else {
-		h.down.Store(&cause)
-	}
+func (h *health) announce(cause error) {
 	earlier, told := h.told, make(chan struct{})
 	h.told = told
 	go func() {

@@ -3,6 +3,8 @@ package redislimit
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice/internal/word"
 )
 
 // A lease is units of a TokenBucket that Redis has been paid for, and that this process may spend.
@@ -43,7 +45,7 @@ func (l *lease) covers(p *plan, now time.Duration) bool {
 
 // spend takes n units, which is positive, and returns how many are left.
 func (l *lease) spend(n int64) (left int64, ok bool) {
-	for {
+	for losses := 1; ; losses++ {
 		left = l.left.Load()
 		if left < n {
 			return 0, false
@@ -51,6 +53,7 @@ func (l *lease) spend(n int64) (left int64, ok bool) {
 		if l.left.CompareAndSwap(left, left-n) {
 			return left - n, true
 		}
+		word.Backoff(losses)
 	}
 }
 

@@ -2,6 +2,7 @@ package redislimit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"sync"
@@ -65,17 +66,23 @@ func (p pending) result() (valkey.ValkeyResult, error) {
 		return valkey.ValkeyResult{}, p.err
 	}
 	<-p.batch.answered
-	if p.batch.err != nil {
-		return valkey.ValkeyResult{}, p.batch.err
+	if err := p.batch.errorOf(p.index); err != nil {
+		return valkey.ValkeyResult{}, err
 	}
-	result := p.batch.results[p.index]
-	return result, classify(result.Error())
+	return p.batch.results[p.index], nil
 }
 
-// submit never blocks on the network. During an outage it sends nothing.
+func (b *batch) errorOf(call int) error {
+	if b.err != nil {
+		return b.err
+	}
+	return classify(b.results[call].Error())
+}
+
+// submit never blocks on the network. It sends nothing that an outage covers.
 func (l *link) submit(c call) pending {
-	if err := l.cause(); err != nil {
-		return pending{err: err}
+	if o := l.outage.Load(); o.covers(c.key) {
+		return pending{err: o.cause}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -120,8 +127,15 @@ func (l *link) fly(b *batch, busy bool, begun time.Time) {
 func (l *link) land(b *batch, era uint64, results []valkey.ValkeyResult, err error) {
 	b.answer.Do(func() {
 		b.results, b.err = results, err
-		if cause := outageAmong(results, err); cause != nil && l.begin(era, cause) {
-			go l.watch(func() error { return l.probe(b.calls) })
+		var cause error
+		var failed []string
+		for i := range b.calls {
+			if err := b.errorOf(i); err != nil && errors.Is(err, ErrUnavailable) {
+				cause, failed = err, append(failed, b.calls[i].key)
+			}
+		}
+		if cause != nil && l.fail(era, cause, failed) {
+			go l.watch()
 		}
 		l.mu.Lock()
 		l.flying--
@@ -169,22 +183,4 @@ func (c *call) command(client valkey.Client, withSource bool) valkey.Completed {
 		return client.B().Eval().Script(source).Numkeys(1).Key(c.key).Arg(args...).Build()
 	}
 	return client.B().Evalsha().Sha1(name).Numkeys(1).Key(c.key).Arg(args...).Build()
-}
-
-// probe returns the outage, if there still is one. It writes, since a replica or a full server
-// still answers reads, and to the keys that failed, since in a cluster other nodes may be well.
-// What it writes changes nothing: an empty value is a new key.
-func (l *link) probe(failed []call) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	defer time.AfterFunc(l.timeout, cancel).Stop()
-	client, err := l.connect(ctx)
-	if err != nil {
-		return outageAmong(nil, classify(err))
-	}
-	commands := make(valkey.Commands, len(failed))
-	for i, c := range failed {
-		commands[i] = client.B().Set().Key(c.key).Value("").Nx().PxMilliseconds(1).Build()
-	}
-	return outageAmong(client.DoMulti(ctx, commands...), nil)
 }

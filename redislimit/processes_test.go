@@ -23,9 +23,17 @@ const (
 	workerURL    = "SLUICE_TEST_WORKER_URL"
 	workerLeases = "SLUICE_TEST_WORKER_LEASES"
 
-	sharedRate, sharedBurst = 1000, 1000
-	sharedSpan              = 5 * time.Second
+	sharedSpan = 5 * time.Second
 )
+
+// sharedRate is the rule's rate a second, and its Burst. It is high enough for leases to carry most of
+// the traffic, and without them low enough for a slow machine to keep up.
+func sharedRate(leases bool) int64 {
+	if leases {
+		return 20_000
+	}
+	return 1000
+}
 
 func TestMain(m *testing.M) {
 	if url := os.Getenv(workerURL); url != "" {
@@ -42,7 +50,7 @@ func work(url string, leases bool) {
 	if leases {
 		opts = append(opts, leasing)
 	}
-	l := sluice.Must(redislimit.Open(url, "test", bucket(sharedRate, time.Second, sharedBurst), opts...))
+	l := sluice.Must(redislimit.Open(url, "test", bucket(sharedRate(leases), time.Second, 0), opts...))
 	sluice.Must(l.Peek(context.Background(), "k", 1))
 	fmt.Println("ready")
 	var start int64
@@ -93,10 +101,13 @@ func TestFourProcessesShareOneLimit(t *testing.T) {
 				total, end = total+passed, max(end, ended)
 			}
 
-			share := float64(total) / (sharedBurst + sharedRate*time.Duration(end-start).Seconds())
+			share := float64(total) / (float64(sharedRate(leases)) * (1 + time.Duration(end-start).Seconds()))
 			t.Logf("%d passed, %.2f%% of what the rule allows, in %d script calls", total, 100*share, server.ScriptCalls())
 			assert.LessOrEqual(t, share, 1.0)
 			assert.GreaterOrEqual(t, share, leastShare)
+			if leases {
+				assert.Less(t, int64(server.ScriptCalls()), total, "leases served nothing")
+			}
 		})
 	}
 }

@@ -233,8 +233,8 @@ func (s *store) Close() error {
 	return nil
 }
 
-// Down reports whether there is an outage now.
-func (s *store) Down() bool { return s.link.cause() != nil }
+// Down reports whether there is an outage now. In a cluster it may cover only some of the keys.
+func (s *store) Down() bool { return s.link.outage.Load() != nil }
 
 // Outages returns how many outages have begun.
 func (s *store) Outages() uint64 { return s.link.outages.Load() }

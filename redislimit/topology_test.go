@@ -15,6 +15,8 @@ import (
 	"github.com/sluice/sluice/redislimit"
 )
 
+const clusterTimeout = 700 * ms
+
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	nodes := redistest.StartCluster(t)
@@ -40,7 +42,7 @@ func TestCluster(t *testing.T) {
 		}
 	})
 
-	l, err := redislimit.New(nodes[1].Client(), "test", slow(5), quietly, redislimit.WithTimeout(time.Second))
+	l, err := redislimit.New(nodes[1].Client(), "test", slow(5), quietly, redislimit.WithTimeout(clusterTimeout))
 	require.NoError(t, err)
 	defer func() { require.NoError(t, l.Close()) }()
 
@@ -71,19 +73,64 @@ func TestCluster(t *testing.T) {
 		assert.Zero(t, l.Outages())
 	})
 
-	t.Run("one node away is one outage", func(t *testing.T) {
-		to.Freeze()
-		peek(t, l, "k", 1)
-		for i := range 30 {
-			take(t, l, strconv.Itoa(i), 1)
-			time.Sleep(5 * ms)
+	// keyOn returns a new key that the node holds.
+	keyOn := func(node *redistest.Server) string {
+		for {
+			if key := freshName(); node.Try("EXISTS", "sluice:test:"+key).Error() == nil {
+				return key
+			}
 		}
-		assert.True(t, l.Down())
+	}
+	servedByRedis := func(key string) bool {
+		fallbacks := l.Fallbacks()
+		peek(t, l, key, 1)
+		return l.Fallbacks() == fallbacks
+	}
+	third := nodes[(slot*3/16384+2)%3]
+
+	t.Run("nodes that are away are one outage, for their own keys", func(t *testing.T) {
+		onFrom, onTo, onThird := keyOn(from), keyOn(to), keyOn(third)
+		to.Freeze()
+		require.False(t, servedByRedis("k"))
+		redistest.Await(t, "the other nodes serve again", func() bool { return servedByRedis(onFrom) && servedByRedis(onThird) })
+		start := time.Now()
+		assert.False(t, servedByRedis(onTo))
+		assert.Less(t, time.Since(start), clusterTimeout, "a call waited for the frozen node")
+
+		from.Freeze()
+		require.False(t, servedByRedis(onFrom))
 		to.Thaw()
+		redistest.Await(t, "the thawed node serves again", func() bool { return servedByRedis(onTo) })
+		assert.True(t, l.Down())
+		from.Thaw()
 		awaitUp(t, l)
 		assert.Equal(t, 2, passes(t, l, "k", 5))
 		assert.EqualValues(t, 1, l.Outages())
 	})
+}
+
+func TestClusterFailover(t *testing.T) {
+	t.Parallel()
+	nodes := redistest.StartCluster(t)
+	primary := nodes[nodes[0].Int("CLUSTER", "KEYSLOT", storedKey)*3/16384]
+	replica := redistest.AddReplica(t, nodes, primary)
+	l := open(t, primary.URL(), "test", slow(5), redislimit.WithTimeout(5*time.Second))
+	assert.Equal(t, 3, passes(t, l, "k", 3))
+	replica.Do("READONLY")
+	awaitThreeCharges(t, replica)
+
+	for _, node := range append(nodes, replica) {
+		node.Do("CONFIG", "SET", "cluster-node-timeout", "700")
+	}
+	primary.Kill()
+	assert.Equal(t, 5, passes(t, l, "k", 6), "the fallback")
+	awaitUp(t, l)
+	assert.Equal(t, 2, passes(t, l, "k", 5), "the new primary goes on from the old one's count")
+}
+
+func awaitThreeCharges(t *testing.T, replica *redistest.Server) {
+	t.Helper()
+	redistest.Await(t, "the replica has the charges", func() bool { return replica.Int("PTTL", storedKey) > (150 * time.Minute).Milliseconds() })
 }
 
 func TestSentinel(t *testing.T) {
@@ -98,7 +145,7 @@ func TestSentinel(t *testing.T) {
 	l := open(t, url(redistest.MasterSet, "s3cret-sentinel"), "test", slow(5), redislimit.WithTimeout(5*time.Second))
 	assert.Equal(t, 3, passes(t, l, "k", 3))
 	require.Zero(t, l.Outages())
-	redistest.Await(t, "the replica has the charges", func() bool { return replica.Int("PTTL", storedKey) > (150 * time.Minute).Milliseconds() })
+	awaitThreeCharges(t, replica)
 
 	primary.Kill()
 	assert.Equal(t, 5, passes(t, l, "meanwhile", 6))

@@ -17,11 +17,11 @@ const (
 )
 
 // StartCluster starts three primaries that share the slots, and waits until all agree.
-func StartCluster(tb testing.TB, settings ...string) []*Server {
+func StartCluster(tb testing.TB) []*Server {
 	tb.Helper()
 	nodes := make([]*Server, 3)
 	for i := range nodes {
-		node := start(tb, freeClusterAddr, nil, append([]string{`save ""`, "cluster-enabled yes"}, settings...))
+		node := startNode(tb)
 		command := []string{"CLUSTER", "ADDSLOTS"}
 		for slot := i * clusterSlots / len(nodes); slot < (i+1)*clusterSlots/len(nodes); slot++ {
 			command = append(command, strconv.Itoa(slot))
@@ -37,6 +37,32 @@ func StartCluster(tb testing.TB, settings ...string) []*Server {
 		Await(tb, "the cluster has formed", func() bool { return strings.Contains(node.Text("CLUSTER", "INFO"), "cluster_state:ok") })
 	}
 	return nodes
+}
+
+// AddReplica adds a replica of primary to the cluster, and waits until it could take over.
+func AddReplica(tb testing.TB, nodes []*Server, primary *Server) *Server {
+	tb.Helper()
+	replica := startNode(tb)
+	for _, node := range nodes {
+		replica.Do("CLUSTER", "MEET", "127.0.0.1", node.Port())
+	}
+	id := primary.Text("CLUSTER", "MYID")
+	Await(tb, "the replica knows its primary", func() bool { return replica.Try("CLUSTER", "REPLICATE", id).Error() == nil })
+	replica.awaitInStep()
+	for _, node := range nodes {
+		Await(tb, "the cluster knows the replica", func() bool { return strings.Contains(node.Text("CLUSTER", "NODES"), "slave "+id) })
+	}
+	return replica
+}
+
+func startNode(tb testing.TB) *Server {
+	tb.Helper()
+	return start(tb, freeClusterAddr, nil, []string{`save ""`, "cluster-enabled yes", "repl-diskless-sync-delay 0"})
+}
+
+func (s *Server) awaitInStep() {
+	s.tb.Helper()
+	Await(s.tb, "the replica is in step", func() bool { return strings.Contains(s.Text("INFO", "replication"), "master_link_status:up") })
 }
 
 func freeClusterAddr(tb testing.TB) string {
@@ -60,9 +86,7 @@ func StartSentinel(tb testing.TB, password, sentinelPassword string) (primary, r
 	settings := []string{"requirepass " + password, "masterauth " + password, "repl-diskless-sync-delay 0"}
 	primary = Start(tb, settings...)
 	replica = Start(tb, append(settings, "replicaof 127.0.0.1 "+primary.Port())...)
-	Await(tb, "the replica is in step", func() bool {
-		return strings.Contains(replica.Text("INFO", "replication"), "master_link_status:up")
-	})
+	replica.awaitInStep()
 	sentinel = start(tb, FreeAddr, []string{"--sentinel"}, []string{
 		"requirepass " + sentinelPassword,
 		fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1", MasterSet, primary.Port()),
