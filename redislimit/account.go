@@ -45,29 +45,36 @@ func (d *demand) add(calls, units int64) {
 	d.calls, d.units = d.calls+calls, min(d.units+units, huge)
 }
 
-// ask counts a request that the lease could not serve. It returns how often Redis may double that
-// request for a new lease. If that is not 0, the caller must renew, and must give back the unspent
-// units of old.
-func (a *account) ask(p *plan, n int64, now time.Duration) (doublings uint8, old *lease, unspent int64) {
+// offer is what an account makes of a request.
+type offer struct {
+	hot       bool
+	doublings uint8 // how often Redis may double the request for a new lease; if not 0, the caller must renew
+
+	// The lease that was closed to make way, whose unspent units the caller must give back.
+	old     *lease
+	unspent int64
+}
+
+// ask counts a request that the lease could not serve.
+func (a *account) ask(p *plan, n int64, now time.Duration) (o offer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.turn(now)
 	a.current.add(1, n)
 	most, old := p.capacity/leaseShare, a.lease.Load()
 	justRenewed := old.covers(p, now) && old.left.Load() >= n
-	if a.renewing || justRenewed || n > most {
-		return 0, nil, 0
+	mayRenew := !a.renewing && !justRenewed && n <= most
+	if mayRenew && old != nil {
+		o.old, o.unspent = old, a.settle(old)
 	}
-	if old != nil {
-		unspent = a.settle(old)
+	o.hot = n <= most && max(a.current.calls, a.before.calls) >= hotCalls
+	if mayRenew && o.hot {
+		// d doublings lease (2^d - 1)·n units, beside the request's own n.
+		wanted := min(max(a.current.units, a.before.units), most)
+		o.doublings = uint8(bits.Len64(uint64(wanted/n+1)) - 1) //nolint:gosec // Both are positive.
+		a.renewing = true
 	}
-	if max(a.current.calls, a.before.calls) < hotCalls {
-		return 0, old, unspent
-	}
-	// d doublings lease (2^d - 1)·n units, beside the request's own n.
-	wanted := min(max(a.current.units, a.before.units), most)
-	a.renewing = true
-	return uint8(bits.Len64(uint64(wanted/n+1)) - 1), old, unspent //nolint:gosec // Both are positive.
+	return o
 }
 
 // renewed ends a renewal, with the lease that it won or nil.

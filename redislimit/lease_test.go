@@ -54,6 +54,20 @@ func TestALeaseIsSizedToDemand(t *testing.T) {
 	assert.Equal(t, 2000, passes(t, l, "k", 2100), "every unit can be spent, and no more")
 }
 
+func TestAHotKeyOverItsLimitStillCostsFewCalls(t *testing.T) {
+	server := redistest.Start(t)
+	clock, option := stoppedClock()
+	l := machine(t, server, bucket(100_000, time.Second, 10_000), option, leasing)
+	passed := 0
+	for range 100_000 { // five times the rate, for 200 ms
+		clock.Advance(2 * time.Microsecond)
+		passed += passes(t, l, "k", 1)
+	}
+	assert.LessOrEqual(t, passed, 30_000)
+	assert.Greater(t, passed, 29_000)
+	assert.Less(t, server.ScriptCalls(), passed/20)
+}
+
 // heat makes a key hot, and returns how many units that spent. Some more are out on lease.
 func heat(t *testing.T, l *redislimit.Limiter) int64 {
 	t.Helper()

@@ -40,20 +40,27 @@ func (s *store) fromLease(p *plan, id string, req *request, now time.Duration) (
 	return sluice.Decision{Allowed: true, Remaining: l.remaining + left, ResetAfter: l.resetAfter, Rule: p.members[0].rule}, l
 }
 
-// askLease counts a take that is going to Redis. If the key is hot, it has the request ask for a lease
+// askLease counts a take that is going to Redis. If a lease is due, it has the request ask for one
 // too, and returns the account that the caller must then renew.
-func (s *store) askLease(p *plan, id string, req *request, now time.Duration) *account {
+func (s *store) askLease(p *plan, id string, req *request, now time.Duration) (renewing *account, hot bool) {
 	// The account must outlive the call and the lease that it may win.
 	a := s.accounts.hold(s.accounts.setOf(id), id, now, now+s.link.timeout+2*leaseTerm)
 	if a == nil {
-		return nil
+		return nil, false
 	}
-	doublings, old, unspent := a.ask(p, req.n, now)
-	s.giveBack(old, unspent)
-	if req.doublings = doublings; doublings == 0 {
-		return nil
+	offer := a.ask(p, req.n, now)
+	s.giveBack(offer.old, offer.unspent)
+	if req.doublings = offer.doublings; offer.doublings == 0 {
+		return nil, offer.hot
 	}
-	return a
+	return a, true
+}
+
+// dryPause is how much longer than it must a hot key is refused, once its bucket is dry. Asking for each
+// unit as it comes would cost a call for each; after a pause there is enough to lease. It is too short
+// for the bucket to overflow, so the units are not lost.
+func dryPause(p *plan) time.Duration {
+	return min(leaseTerm/10, time.Duration(p.members[0].full.whole/(2*leaseShare))*time.Microsecond)
 }
 
 // renew ends the renewal that answer belongs to, which is empty if the call failed, and returns the

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/valkey-io/valkey-go"
@@ -22,7 +23,8 @@ const maxBatch = 32
 type link struct {
 	connector
 	health
-	timeout time.Duration
+	timeout   time.Duration
+	recovered atomic.Pointer[time.Time] // when the last outage ended
 
 	mu      sync.Mutex
 	filling *batch

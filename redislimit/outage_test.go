@@ -143,6 +143,9 @@ func TestAServerThatTakesNoWritesIsOneOutage(t *testing.T) {
 		"READONLY":   {{"REPLICAOF", "127.0.0.1", primary.Port()}, {"REPLICAOF", "NO", "ONE"}},
 		"NOREPLICAS": {{"CONFIG", "SET", "min-replicas-to-write", "1"}, {"CONFIG", "SET", "min-replicas-to-write", "0"}},
 	} {
+		if cause == "NOREPLICAS" && strings.Contains(server.Text("INFO", "server"), "redis_version:6.") {
+			continue // it does not hold scripts to min-replicas-to-write
+		}
 		causes := make(chan error, 100)
 		l := open(t, server.URL(), cause, slow(5), redislimit.WithTimeout(20*time.Second), redislimit.WithOutageHook(func(err error) { causes <- err }))
 		server.Do(commands[0]...)
@@ -150,6 +153,7 @@ func TestAServerThatTakesNoWritesIsOneOutage(t *testing.T) {
 			take(t, l, "k", 1)
 			time.Sleep(10 * ms) // long enough for several probes, none of which may end the outage
 		}
+		require.True(t, l.Down(), cause)
 		require.ErrorContains(t, <-causes, cause)
 		server.Do(commands[1]...)
 		awaitUp(t, l)

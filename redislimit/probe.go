@@ -14,6 +14,10 @@ const (
 	firstProbeGap = 10 * time.Millisecond
 	lastProbeGap  = 250 * time.Millisecond
 
+	// An outage this soon after the last is of a server that bears a probe but not the load. It is left
+	// alone for longer, or the limiter would wait and log ten times a second.
+	relapse = time.Second
+
 	clusterSlots = 16384
 
 	// nodesAsked is how many nodes one probe asks for the cluster's map before it gives up.
@@ -22,7 +26,11 @@ const (
 
 // watch sends one probe at a time, until the outage is over.
 func (l *link) watch() {
-	for gap := firstProbeGap; ; gap = min(2*gap, lastProbeGap) {
+	gap := firstProbeGap
+	if last := l.recovered.Load(); last != nil && time.Since(*last) < relapse {
+		gap = lastProbeGap
+	}
+	for ; ; gap = min(2*gap, lastProbeGap) {
 		select {
 		case <-l.life.Done():
 			return
@@ -30,6 +38,7 @@ func (l *link) watch() {
 		}
 		known := l.outage.Load()
 		if revised := l.probe(known); l.revise(known, revised) && revised == nil {
+			l.recovered.Store(new(time.Now()))
 			return
 		}
 	}

@@ -106,7 +106,7 @@ func TestFourProcessesShareOneLimit(t *testing.T) {
 			assert.LessOrEqual(t, share, 1.0)
 			assert.GreaterOrEqual(t, share, leastShare)
 			if leases {
-				assert.Less(t, int64(server.ScriptCalls()), total, "leases served nothing")
+				assert.Less(t, int64(server.ScriptCalls()), total, "without leases, every unit costs a call")
 			}
 		})
 	}

@@ -44,6 +44,10 @@ func size(n int64) int64 {
 	return n
 }
 
+func (r *refusal) holds(p *plan, t ticket, n int64, at time.Duration) bool {
+	return r != nil && at < r.until && size(n) >= r.least && r.epoch == t.epoch && r.plan.sameAs(p)
+}
+
 // recall returns the reading that refuses n, if there is one.
 func (r *refusals) recall(p *plan, id string, n int64, now time.Duration) (reading, ticket, bool) {
 	if r == nil {
@@ -52,8 +56,7 @@ func (r *refusals) recall(p *plan, id string, n int64, now time.Duration) (readi
 	set := r.table.setOf(id)
 	t := ticket{set, r.epochs[set].Load()}
 	if slot := r.table.find(set, id); slot != nil {
-		known := slot.Load()
-		if known != nil && now < known.until && size(n) >= known.least && known.epoch == t.epoch && known.plan.sameAs(p) {
+		if known := slot.Load(); known.holds(p, t, n, now) {
 			return known.reply.after(max(now-known.received, 0)), t, true
 		}
 	}
@@ -70,7 +73,7 @@ func (r *refusals) remember(t ticket, p *plan, id string, n int64, answer reply,
 	if until <= received {
 		return
 	}
-	if slot := r.table.hold(t.set, id, received, until); slot != nil {
+	if slot := r.table.hold(t.set, id, received, until); slot != nil && !slot.Load().holds(p, t, n, until) {
 		slot.Store(&refusal{plan: p, reply: answer, least: size(n), epoch: t.epoch, received: received, until: until})
 	}
 }

@@ -46,15 +46,20 @@ func TestAFlushedScriptIsLoadedAgain(t *testing.T) {
 
 func TestARestartBetweenTwoCallsIsNoError(t *testing.T) {
 	server := redistest.Start(t)
-	borrowing, err := redislimit.New(server.Client(), "other", slow(5), strict()...)
+	l := machine(t, server, slow(5))
+	// A client with the default options may hold an idle connection that it learns is dead only by
+	// writing to it. That call cannot be sent again, so the failure policy answers it.
+	borrowing, err := redislimit.New(server.Client(), "other", slow(5), quietly, redislimit.WithTimeout(20*time.Second))
 	require.NoError(t, err)
-	for _, l := range []*redislimit.Limiter{borrowing, machine(t, server, slow(5))} {
-		take(t, l, "k", 1)
-		server.Restart()
-		time.Sleep(50 * ms) // for the client to read the end of its connection
-		assert.EqualValues(t, 4, take(t, l, "k", 1).Remaining)
-		assert.Zero(t, l.Outages())
-	}
+	defer func() { require.NoError(t, borrowing.Close()) }()
+
+	take(t, l, "k", 1)
+	take(t, borrowing, "k", 1)
+	server.Restart()
+	time.Sleep(100 * ms) // for the clients to read the end of their connections
+	assert.EqualValues(t, 4, take(t, l, "k", 1).Remaining)
+	assert.EqualValues(t, 4, take(t, borrowing, "k", 1).Remaining)
+	assert.Zero(t, l.Outages())
 }
 
 func TestCorrectnessDoesNotRestOnExpiry(t *testing.T) {

@@ -38,8 +38,9 @@ func (s *store) decide(ctx context.Context, p *plan, id string, req request, pai
 		sending = request{verb: verbPeek} // the verdict is known, but not how the key stands
 	}
 	var renewing *account
+	var hot bool
 	if leasable && req.verb == verbTake {
-		renewing = s.askLease(p, id, &sending, now)
+		renewing, hot = s.askLease(p, id, &sending, now)
 	}
 	sent := s.send(p, id, &sending, now)
 	if err := sent.await(ctx); err != nil {
@@ -63,7 +64,15 @@ func (s *store) decide(ctx context.Context, p *plan, id string, req request, pai
 		d.Remaining += leased
 		*paid = receipt{reply: answer}
 		s.refusals.outdate(id)
-	} else if !d.Allowed {
+	}
+	switch {
+	case hot && d.Remaining < req.n && !req.atOnce && s.refusals != nil:
+		paused := answer.delayed(dryPause(p))
+		s.refusals.remember(ticket, p, id, req.n, paused, now, s.now())
+		if !charged {
+			d = p.decide(&req, paused.after(0), false)
+		}
+	case !d.Allowed:
 		s.refusals.remember(ticket, p, id, req.n, answer, now, s.now())
 	}
 	return d, nil

@@ -143,6 +143,11 @@ func (r reply) copies() int64 { return 1 << (r[0] - 1) }
 // lag returns the microseconds for which the key's time stands still, after the clock stepped back.
 func (r reply) lag() int64 { return r.number(9) }
 
+// delayed returns the reply with d more lag.
+func (r reply) delayed(d time.Duration) reply {
+	return r[:9] + reply(appendNumbers(nil, r.lag()+d.Microseconds())) + r[replyHeadSize:]
+}
+
 func (r reply) field(member, field int) int64 {
 	return r.number(replyHeadSize + member*readingSize + field*8)
 }
