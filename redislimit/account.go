@@ -24,7 +24,8 @@ type account struct {
 	lease atomic.Pointer[lease]
 
 	mu              sync.Mutex
-	renewing        bool
+	renewal         chan struct{} // set while one is under way, and closed at its end
+	unclaimed       int64         // of the units that it asks for, those that no caller is waiting for
 	began           time.Duration // the current period
 	current, before demand
 }
@@ -50,20 +51,32 @@ type offer struct {
 	hot       bool
 	doublings uint8 // how often Redis may double the request for a new lease; if not 0, the caller must renew
 
+	// again, if set, is closed when a new lease may serve the request.
+	again <-chan struct{}
+
 	// The lease that was closed to make way, whose unspent units the caller must give back.
 	old     *lease
 	unspent int64
 }
 
-// ask counts a request that the lease could not serve.
-func (a *account) ask(p *plan, n int64, now time.Duration) (o offer) {
+// ask takes a request that the lease could not serve. Unless it is told to try again, which only a
+// patient one is, the request goes to Redis.
+func (a *account) ask(p *plan, n int64, now time.Duration, patient bool) (o offer) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.turn(now)
-	a.current.add(1, n)
 	most, old := p.capacity/leaseShare, a.lease.Load()
 	justRenewed := old.covers(p, now) && old.left.Load() >= n
-	mayRenew := !a.renewing && !justRenewed && n <= most
+	switch {
+	case patient && justRenewed:
+		return offer{again: closedChannel}
+	case patient && a.renewal != nil && a.unclaimed >= n:
+		a.unclaimed -= n
+		return offer{again: a.renewal}
+	}
+
+	a.turn(now)
+	a.current.add(1, n)
+	mayRenew := a.renewal == nil && !justRenewed && n <= most
 	if mayRenew && old != nil {
 		o.old, o.unspent = old, a.settle(old)
 	}
@@ -72,7 +85,7 @@ func (a *account) ask(p *plan, n int64, now time.Duration) (o offer) {
 		// d doublings lease (2^d - 1)·n units, beside the request's own n.
 		wanted := min(max(a.current.units, a.before.units), most)
 		o.doublings = uint8(bits.Len64(uint64(wanted/n+1)) - 1) //nolint:gosec // Both are positive.
-		a.renewing = true
+		a.renewal, a.unclaimed = make(chan struct{}), n<<o.doublings-n
 	}
 	return o
 }
@@ -82,7 +95,8 @@ func (a *account) renewed(won *lease) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.lease.Store(won)
-	a.renewing = false
+	close(a.renewal)
+	a.renewal = nil
 }
 
 // retire closes a lease, and returns its unspent units.

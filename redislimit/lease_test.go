@@ -2,6 +2,8 @@ package redislimit_test
 
 import (
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -33,6 +35,29 @@ func TestAHotKeyIsServedLocally(t *testing.T) {
 	server := redistest.Start(t)
 	l := machine(t, server, bucket(1e9, time.Second, 0), leasing)
 	assert.Equal(t, 50_000, passes(t, l, "k", 50_000))
+	assert.Less(t, server.ScriptCalls(), 500)
+}
+
+func TestACrowdSpendsEveryUnitOnceAndSharesItsRenewals(t *testing.T) {
+	server := redistest.Start(t)
+	_, frozen := stoppedClock()
+	const burst = 50_000
+	l := machine(t, server, bucket(1, time.Minute, burst), frozen, leasing)
+	var passed atomic.Int64
+	var callers sync.WaitGroup
+	for range 64 {
+		callers.Go(func() {
+			for passed.Load() < burst && t.Context().Err() == nil {
+				if d, _ := l.Take(t.Context(), "k", 1); d.Allowed {
+					passed.Add(1)
+				}
+			}
+		})
+	}
+	redistest.Await(t, "the burst is spent", func() bool { return passed.Load() >= burst })
+	callers.Wait()
+	assert.Zero(t, passes(t, l, "k", 100))
+	assert.EqualValues(t, burst, passed.Load())
 	assert.Less(t, server.ScriptCalls(), 500)
 }
 

@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"context"
 	"strings"
 	"time"
 
@@ -40,27 +41,60 @@ func (s *store) fromLease(p *plan, id string, req *request, now time.Duration) (
 	return sluice.Decision{Allowed: true, Remaining: l.remaining + left, ResetAfter: l.resetAfter, Rule: p.members[0].rule}, l
 }
 
-// askLease counts a take that is going to Redis. If a lease is due, it has the request ask for one
-// too, and returns the account that the caller must then renew.
-func (s *store) askLease(p *plan, id string, req *request, now time.Duration) (renewing *account, hot bool) {
+// askAccount is for a take that found no lease to serve it. It returns the key's account if the caller
+// must renew it.
+func (s *store) askAccount(p *plan, id string, n int64, now time.Duration, patient bool) (offer, *account) {
 	// The account must outlive the call and the lease that it may win.
 	a := s.accounts.hold(s.accounts.setOf(id), id, now, now+s.link.timeout+2*leaseTerm)
 	if a == nil {
-		return nil, false
+		return offer{}, nil
 	}
-	offer := a.ask(p, req.n, now)
-	s.giveBack(offer.old, offer.unspent)
-	if req.doublings = offer.doublings; offer.doublings == 0 {
-		return nil, offer.hot
+	o := a.ask(p, n, now, patient)
+	s.giveBack(o.old, o.unspent)
+	if o.doublings == 0 {
+		return o, nil
 	}
-	return a, true
+	return o, a
 }
 
-// dryPause is how much longer than it must a hot key is refused, once its bucket is dry. Asking for each
-// unit as it comes would cost a call for each; after a pause there is enough to lease. It is too short
-// for the bucket to overflow, so the units are not lost.
-func dryPause(p *plan) time.Duration {
-	return min(leaseTerm/10, time.Duration(p.members[0].full.whole/(2*leaseShare))*time.Microsecond)
+// leaseWait is one take's wait for other callers' renewals. If each caller who found
+// the lease empty went to Redis, a crowd would keep Redis as busy as without leases.
+type leaseWait struct {
+	timer *time.Timer
+	spent bool
+}
+
+// await waits for a renewal. A take may still need a whole call after it, so it waits only for a tenth
+// of the timeout.
+func (w *leaseWait) await(ctx context.Context, renewal <-chan struct{}, timeout time.Duration) error {
+	if w.timer == nil {
+		w.timer = time.NewTimer(timeout / 10)
+	}
+	select {
+	case <-renewal:
+	case <-w.timer.C:
+		w.spent = true
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return nil
+}
+
+// paused returns a reply that refuses n for a pause at least, if the bucket is nearly dry. Asking for a
+// hot key's units as they come would cost a call for every few; after a pause there are enough to lease.
+// The pause is too short for the bucket to overflow, so no unit is lost.
+func paused(p *plan, n int64, answer reply) (_ reply, dry bool) {
+	m := &p.members[0]
+	pause := min(leaseTerm.Microseconds()/10, m.full.whole/(2*leaseShare))
+	cost := m.cost(n)
+	room, debt := m.minus(m.full, cost), answer.debt(0)
+	if gathersSeveral := 2*cost.whole < pause; !gathersSeveral || debt.whole <= room.whole-pause {
+		return answer, false
+	}
+	if debt.whole < room.whole+pause {
+		answer = answer.withDebt(span{room.whole + pause, room.part})
+	}
+	return answer, true
 }
 
 // renew ends the renewal that answer belongs to, which is empty if the call failed, and returns the

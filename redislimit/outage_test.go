@@ -3,6 +3,8 @@ package redislimit_test
 import (
 	"context"
 	"log/slog"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -230,16 +232,25 @@ func TestThreeThousandCallersThroughAFreezeAKillAndARestart(t *testing.T) {
 	}
 }
 
-// crowd starts callers who each take from a new key about ten times a second.
+// callerPause has all the callers call within one timeout. Under the race detector that would take
+// more CPU than two cores have, and the test would time the scheduler.
+func callerPause() time.Duration {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 8 * redislimit.DefaultTimeout
+	}
+	return redislimit.DefaultTimeout
+}
+
+// crowd starts callers who each take from a new key, again and again.
 func crowd(t *testing.T, l *redislimit.Limiter, size int) (stop func(), longest *atomic.Int64) {
 	t.Helper()
 	var stopped atomic.Bool
 	var serial atomic.Int64
 	var callers sync.WaitGroup
-	longest = new(atomic.Int64)
+	longest, pause := new(atomic.Int64), callerPause()
 	for i := range size {
 		callers.Go(func() {
-			for time.Sleep(time.Duration(i%100) * ms); !stopped.Load(); time.Sleep(100 * ms) {
+			for time.Sleep(pause / 100 * time.Duration(i%100)); !stopped.Load(); time.Sleep(pause) {
 				start := time.Now()
 				d, err := l.Take(context.Background(), strconv.FormatInt(serial.Add(1), 10), 1)
 				for took, most := int64(time.Since(start)), longest.Load(); took > most && !longest.CompareAndSwap(most, took); {

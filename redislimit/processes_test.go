@@ -74,8 +74,10 @@ func work(url string, leases bool) {
 }
 
 func TestFourProcessesShareOneLimit(t *testing.T) {
+	t.Parallel()
 	for leases, leastShare := range map[bool]float64{false: 0.98, true: 0.95} {
 		t.Run(fmt.Sprint("leases=", leases), func(t *testing.T) {
+			t.Parallel()
 			server := redistest.Start(t)
 			var workers []*bufio.ReadWriter
 			for range 4 {
@@ -106,7 +108,7 @@ func TestFourProcessesShareOneLimit(t *testing.T) {
 			assert.LessOrEqual(t, share, 1.0)
 			assert.GreaterOrEqual(t, share, leastShare)
 			if leases {
-				assert.Less(t, int64(server.ScriptCalls()), total, "without leases, every unit costs a call")
+				assert.Less(t, int64(server.ScriptCalls()), total/2, "without leases, every unit costs a call")
 			}
 		})
 	}

@@ -3,6 +3,7 @@ package redislimit
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/sluice/sluice"
 )
@@ -19,40 +20,59 @@ func (s *store) decide(ctx context.Context, p *plan, id string, req request, pai
 	if !p.stateful {
 		return p.decide(&req, reading{}, false), nil
 	}
-	now, leasable := s.now(), s.leasable(p, req.n)
-	if leasable {
-		if d, l := s.fromLease(p, id, &req, now); l != nil {
-			*paid = receipt{l.reply, l}
-			return d, nil
+	leasable := s.leasable(p, req.n)
+	for wait := (leaseWait{}); ; {
+		t := trip{plan: p, id: id, sent: s.now()}
+		if leasable {
+			if d, l := s.fromLease(p, id, &req, t.sent); l != nil {
+				*paid = receipt{l.reply, l}
+				return d, nil
+			}
+		}
+		known, ticket, refused := s.refusals.recall(p, id, req.n, t.sent)
+		if refused {
+			if d := p.decide(&req, known, false); d.RetryAfter > req.patience {
+				return d, nil
+			}
+		}
+		if t.ticket = ticket; leasable && req.verb == verbTake {
+			t.offer, t.renewing = s.askAccount(p, id, req.n, t.sent, !wait.spent)
+		}
+		if t.again == nil {
+			return s.fromRedis(ctx, &t, req, paid)
+		}
+		if err := wait.await(ctx, t.again, s.link.timeout); err != nil {
+			return sluice.Decision{}, err
 		}
 	}
-	known, ticket, refused := s.refusals.recall(p, id, req.n, now)
-	if refused {
-		if d := p.decide(&req, known, false); d.RetryAfter > req.patience {
-			return d, nil
-		}
-	}
+}
 
-	sending := req
-	if req.n == 0 || !p.fits(req.n) {
+// trip is what a take or a peek knows as it leaves for Redis.
+type trip struct {
+	offer
+	plan     *plan
+	id       string
+	sent     time.Duration
+	ticket   ticket
+	renewing *account
+}
+
+func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *receipt) (sluice.Decision, error) {
+	p, sending := t.plan, req
+	if sending.doublings = t.doublings; req.n == 0 || !p.fits(req.n) {
 		sending = request{verb: verbPeek} // the verdict is known, but not how the key stands
 	}
-	var renewing *account
-	var hot bool
-	if leasable && req.verb == verbTake {
-		renewing, hot = s.askLease(p, id, &sending, now)
-	}
-	sent := s.send(p, id, &sending, now)
+	sent := s.send(p, t.id, &sending, t.sent)
 	if err := sent.await(ctx); err != nil {
-		if renewing != nil || req.atOnce {
-			go s.settleAbandoned(sent, p, strings.Clone(id), sending, renewing)
+		if t.renewing != nil || req.atOnce {
+			go s.settleAbandoned(sent, p, strings.Clone(t.id), sending, t.renewing)
 		}
 		return sluice.Decision{}, err
 	}
 	answer, err := sent.reply(p)
 	var leased int64
-	if renewing != nil {
-		leased = s.renew(renewing, p, id, req.n, answer)
+	if t.renewing != nil {
+		leased = s.renew(t.renewing, p, t.id, req.n, answer)
 	}
 	if err != nil {
 		return sluice.Decision{}, err
@@ -63,17 +83,16 @@ func (s *store) decide(ctx context.Context, p *plan, id string, req request, pai
 	if charged {
 		d.Remaining += leased
 		*paid = receipt{reply: answer}
-		s.refusals.outdate(id)
+		s.refusals.outdate(t.id)
 	}
-	switch {
-	case hot && d.Remaining < req.n && !req.atOnce && s.refusals != nil:
-		paused := answer.delayed(dryPause(p))
-		s.refusals.remember(ticket, p, id, req.n, paused, now, s.now())
-		if !charged {
-			d = p.decide(&req, paused.after(0), false)
+	dry := false
+	if t.hot && !req.atOnce && s.refusals != nil {
+		if answer, dry = paused(p, req.n, answer); dry && !charged {
+			d = p.decide(&req, answer.after(0), false)
 		}
-	case !d.Allowed:
-		s.refusals.remember(ticket, p, id, req.n, answer, now, s.now())
+	}
+	if dry || !d.Allowed {
+		s.refusals.remember(t.ticket, p, t.id, req.n, answer, t.sent, s.now())
 	}
 	return d, nil
 }

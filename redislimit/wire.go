@@ -143,9 +143,9 @@ func (r reply) copies() int64 { return 1 << (r[0] - 1) }
 // lag returns the microseconds for which the key's time stands still, after the clock stepped back.
 func (r reply) lag() int64 { return r.number(9) }
 
-// delayed returns the reply with d more lag.
-func (r reply) delayed(d time.Duration) reply {
-	return r[:9] + reply(appendNumbers(nil, r.lag()+d.Microseconds())) + r[replyHeadSize:]
+// withDebt returns a lone bucket's reply as if the bucket owed debt.
+func (r reply) withDebt(debt span) reply {
+	return r[:replyHeadSize] + reply(appendNumbers(nil, debt.whole, debt.part, r.wait(0)))
 }
 
 func (r reply) field(member, field int) int64 {
