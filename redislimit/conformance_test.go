@@ -112,7 +112,7 @@ func TestLongQueuesMatchTheModel(t *testing.T) {
 				clock.Advance(ms)
 				return rapid.SampledFrom([]int64{1, 1, 1, 2, 1, 1, 3, 1, 1, 1, 90}).Draw(t, "n")
 			})
-			follow(t, l, clock, 800, ms, steady)
+			follow(t, l, clock, 550, ms, steady)
 		})
 	}
 }

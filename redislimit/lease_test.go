@@ -38,6 +38,17 @@ func TestAHotKeyIsServedLocally(t *testing.T) {
 	assert.Less(t, server.ScriptCalls(), 500)
 }
 
+func TestALeasedTakeAndARememberedRefusalDoNotAllocate(t *testing.T) {
+	server := redistest.Start(t)
+	_, frozen := stoppedClock()
+	l, ctx := machine(t, server, bucket(1, time.Minute, 1e6), frozen, leasing), t.Context()
+	passes(t, l, "hot", 10_000)
+	take(t, l, "drained", 1e6)
+	for _, key := range []string{"hot", "drained"} {
+		assert.Zero(t, testing.AllocsPerRun(2000, func() { _, _ = l.Take(ctx, key, 1) }), key)
+	}
+}
+
 func TestACrowdSpendsEveryUnitOnceAndSharesItsRenewals(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()

@@ -1,7 +1,6 @@
 package redislimit
 
 import (
-	"context"
 	"strings"
 	"time"
 
@@ -24,10 +23,10 @@ func (s *store) leaseOf(p *plan, id string, now time.Duration) *lease {
 }
 
 // fromLease answers a take or a peek from the key's lease, if that holds enough.
-func (s *store) fromLease(p *plan, id string, req *request, now time.Duration) (sluice.Decision, *lease) {
+func (s *store) fromLease(p *plan, id string, req *request, now time.Duration, d *sluice.Decision, paid *receipt) bool {
 	l := s.leaseOf(p, id, now)
 	if l == nil {
-		return sluice.Decision{}, nil
+		return false
 	}
 	left := l.left.Load()
 	ok := left >= req.n
@@ -35,10 +34,12 @@ func (s *store) fromLease(p *plan, id string, req *request, now time.Duration) (
 		left, ok = l.spend(req.n)
 	}
 	if !ok {
-		return sluice.Decision{}, nil
+		return false
 	}
 	// Other machines have gone on taking, so the bucket is not credited with the time since.
-	return sluice.Decision{Allowed: true, Remaining: l.remaining + left, ResetAfter: l.resetAfter, Rule: p.members[0].rule}, l
+	d.Allowed, d.Remaining, d.ResetAfter, d.Rule = true, l.remaining+left, l.resetAfter, p.members[0].rule
+	paid.reply, paid.lease = l.reply, l
+	return true
 }
 
 // askAccount is for a take that found no lease to serve it. It returns the key's account if the caller
@@ -55,29 +56,6 @@ func (s *store) askAccount(p *plan, id string, n int64, now time.Duration, patie
 		return o, nil
 	}
 	return o, a
-}
-
-// leaseWait is one take's wait for other callers' renewals. If each caller who found
-// the lease empty went to Redis, a crowd would keep Redis as busy as without leases.
-type leaseWait struct {
-	timer *time.Timer
-	spent bool
-}
-
-// await waits for a renewal. A take may still need a whole call after it, so it waits only for a tenth
-// of the timeout.
-func (w *leaseWait) await(ctx context.Context, renewal <-chan struct{}, timeout time.Duration) error {
-	if w.timer == nil {
-		w.timer = time.NewTimer(timeout / 10)
-	}
-	select {
-	case <-renewal:
-	case <-w.timer.C:
-		w.spent = true
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	return nil
 }
 
 // paused returns a reply that refuses n for a pause at least, if the bucket is nearly dry. Asking for a

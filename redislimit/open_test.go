@@ -1,7 +1,13 @@
 package redislimit_test
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
+	"io"
+	"net"
+	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -82,6 +88,43 @@ func TestAWrongPasswordIsAnErrorAndNoOutage(t *testing.T) {
 
 	echoing := redistest.Start(t, `rename-command AUTH ""`)
 	requireFault(t, "redis://:s3cret@"+echoing.Addr+"?protocol=2", "unknown command")
+}
+
+// behindTLS puts TLS in front of a server, which may have been built without it.
+func behindTLS(t *testing.T, server *redistest.Server) (url string, authority *x509.CertPool) {
+	t.Helper()
+	certified := httptest.NewTLSServer(nil) // only for its certificate, which names 127.0.0.1
+	certified.Close()
+	listener := sluice.Must(tls.Listen("tcp", "127.0.0.1:0", certified.TLS))
+	t.Cleanup(func() { require.NoError(t, listener.Close()) })
+	relay := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+	}
+	go func() {
+		for outer, err := listener.Accept(); err == nil; outer, err = listener.Accept() {
+			if inner, err := new(net.Dialer).DialContext(t.Context(), "tcp", server.Addr); err == nil {
+				go relay(inner, outer)
+				go relay(outer, inner)
+			}
+		}
+	}()
+	authority = x509.NewCertPool()
+	authority.AddCert(certified.Certificate())
+	return "rediss://" + listener.Addr().String(), authority
+}
+
+func TestTLS(t *testing.T) {
+	url, authority := behindTLS(t, redistest.Start(t))
+	requireFault(t, url, "certificate")
+	trusting := redislimit.WithClientOptions(func(o *valkey.ClientOption) { o.TLSConfig.RootCAs = authority })
+	assert.Equal(t, 1, passes(t, open(t, url, "test", slow(1), strict(trusting)...), "k", 2))
+}
+
+func TestAUnixSocket(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	redistest.Start(t, "unixsocket "+socket)
+	assert.Equal(t, 1, passes(t, open(t, "unix://"+socket, "test", slow(1), strict()...), "k", 2))
 }
 
 func TestTheDocumentedACLIsEnough(t *testing.T) {

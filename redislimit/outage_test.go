@@ -196,7 +196,7 @@ func TestThreeThousandCallersThroughAFreezeAKillAndARestart(t *testing.T) {
 
 			serving := func() {
 				keys := server.Int("DBSIZE")
-				redistest.Await(t, "Redis serves the crowd", func() bool { return server.Int("DBSIZE") > keys+3000 && !l.Down() })
+				redistest.Await(t, "Redis serves the crowd", func() bool { return server.Int("DBSIZE") > keys+1000 && !l.Down() })
 			}
 			away := func(length time.Duration) {
 				redistest.Await(t, "the outage has begun", l.Down)

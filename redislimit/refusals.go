@@ -26,12 +26,16 @@ type refusal struct {
 	epoch    uint32
 	received time.Duration
 	until    time.Duration
+
+	// scout is set by the first take after the refusal has lapsed, and closed when Redis has answered it.
+	scout atomic.Pointer[chan struct{}]
 }
 
 // ticket is what a call notes before it goes to Redis.
 type ticket struct {
-	set   int
-	epoch uint32
+	set    int
+	epoch  uint32
+	lapsed *refusal // one that held for this request until lately
 }
 
 func newRefusals() *refusals { return &refusals{table: newTable[atomic.Pointer[refusal]]()} }
@@ -54,10 +58,14 @@ func (r *refusals) recall(p *plan, id string, n int64, now time.Duration) (readi
 		return reading{}, ticket{}, false
 	}
 	set := r.table.setOf(id)
-	t := ticket{set, r.epochs[set].Load()}
+	t := ticket{set: set, epoch: r.epochs[set].Load()}
 	if slot := r.table.find(set, id); slot != nil {
-		if known := slot.Load(); known.holds(p, t, n, now) {
+		known := slot.Load()
+		if known.holds(p, t, n, now) {
 			return known.reply.after(max(now-known.received, 0)), t, true
+		}
+		if known.holds(p, t, n, now-refusalMemory) {
+			t.lapsed = known
 		}
 	}
 	return reading{}, t, false
@@ -76,6 +84,23 @@ func (r *refusals) remember(t ticket, p *plan, id string, n int64, answer reply,
 	if slot := r.table.hold(t.set, id, received, until); slot != nil && !slot.Load().holds(p, t, n, until) {
 		slot.Store(&refusal{plan: p, reply: answer, least: size(n), epoch: t.epoch, received: received, until: until})
 	}
+}
+
+// scoutOrFollow lets one take of a flood go to Redis when the refusal lapses, and not all who come during
+// that round trip. It returns nil to that one, which must call scouted, and to the others a channel.
+func (r *refusal) scoutOrFollow() <-chan struct{} {
+	if r.scout.Load() == nil && r.scout.CompareAndSwap(nil, new(make(chan struct{}))) {
+		return nil
+	}
+	return *r.scout.Load()
+}
+
+// scouted releases the followers, who find either a new refusal or none.
+func (r *refusals) scouted(t ticket, id string) {
+	if slot := r.table.find(t.set, id); slot != nil {
+		slot.CompareAndSwap(t.lapsed, nil)
+	}
+	close(*t.lapsed.scout.Load())
 }
 
 // outdate drops a refusal after a charge, which leaves its verdict right but its numbers wrong.

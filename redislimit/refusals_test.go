@@ -1,6 +1,8 @@
 package redislimit_test
 
 import (
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -27,6 +29,29 @@ func TestAFloodOfRefusalsReachesRedisOnceASecond(t *testing.T) {
 		clock.Advance(ms)
 	}
 	assert.Equal(t, 3, server.ScriptCalls()-before)
+}
+
+func TestWhenARefusalLapsesOneOfTheFloodAsksForAll(t *testing.T) {
+	server := redistest.Start(t)
+	clock, option := stoppedClock()
+	l := machine(t, server, bucket(10, time.Second, 1), option)
+	require.Equal(t, 1, passes(t, l, "k", 2))
+	before := server.ScriptCalls()
+	var passed atomic.Int64
+	for range 20 {
+		clock.Advance(100 * ms)
+		var flood sync.WaitGroup
+		for range 50 {
+			flood.Go(func() {
+				if d, err := l.Take(t.Context(), "k", 1); assert.NoError(t, err) && d.Allowed {
+					passed.Add(1)
+				}
+			})
+		}
+		flood.Wait()
+	}
+	assert.EqualValues(t, 20, passed.Load())
+	assert.Equal(t, 20, server.ScriptCalls()-before)
 }
 
 func TestARememberedRefusalHoldsOnlyForThatCostOrMore(t *testing.T) {

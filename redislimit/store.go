@@ -113,41 +113,45 @@ func (s *store) exchange(ctx context.Context, p *plan, id string, req *request) 
 
 // Take charges n units to key if they fit. If ctx ends while the call is on its way, Take returns
 // the context's error, and the charge may have been made.
-func (s *store) Take(ctx context.Context, key string, n int64) (sluice.Decision, error) {
-	return s.ask(ctx, key, request{verb: verbTake, n: n}, nil)
+func (s *store) Take(ctx context.Context, key string, n int64) (d sluice.Decision, err error) {
+	err = s.ask(ctx, key, &request{verb: verbTake, n: n}, &d, nil)
+	return d, err
 }
 
 // Peek says whether Take would pass, and charges nothing.
-func (s *store) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
-	return s.ask(ctx, key, request{verb: verbPeek, n: n}, nil)
+func (s *store) Peek(ctx context.Context, key string, n int64) (d sluice.Decision, err error) {
+	err = s.ask(ctx, key, &request{verb: verbPeek, n: n}, &d, nil)
+	return d, err
 }
 
 // TakeWithUndo is Take, and if that is allowed returns the way to take it back. See [sluice.Undoer].
 func (s *store) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
 	undo := sluice.Undo(func(context.Context) error { return nil })
-	d, err := s.ask(ctx, key, request{verb: verbTake, n: n}, &undo)
+	var d sluice.Decision
+	err := s.ask(ctx, key, &request{verb: verbTake, n: n}, &d, &undo)
 	if !d.Allowed {
 		undo = nil
 	}
 	return d, undo, err
 }
 
-// ask answers a take or a peek. If undo is not nil, it is set when something was charged.
-func (s *store) ask(ctx context.Context, key string, req request, undo *sluice.Undo) (sluice.Decision, error) {
+// ask answers a take or a peek. If undo is not nil, it is set when something was charged. The Decision
+// is filled in place, since copying it through each layer would double the cost of a leased take.
+func (s *store) ask(ctx context.Context, key string, req *request, d *sluice.Decision, undo *sluice.Undo) error {
 	p, err := s.begin(ctx, key)
 	if err != nil {
-		return sluice.Decision{}, err
+		return err
 	}
 	id := keyID(key)
 	var paid receipt
-	d, err := s.decide(ctx, p, id, req, &paid)
+	err = s.decide(ctx, p, id, req, d, &paid)
 	switch {
 	case err == nil && undo != nil && paid.reply != "":
 		*undo = s.undoOf(p, strings.Clone(id), req.n, paid)
 	case err != nil && errors.Is(err, ErrUnavailable):
-		return s.askPolicy(ctx, p, key, req, undo, err)
+		*d, err = s.askPolicy(ctx, p, key, *req, undo, err)
 	}
-	return d, err
+	return err
 }
 
 // Charge charges n units to key whether they fit or not, and returns how long the caller would have

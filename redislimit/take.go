@@ -16,35 +16,64 @@ type receipt struct {
 
 // decide answers a take or a peek from the nearest place that can: the rule alone, a lease, a
 // remembered refusal, or Redis.
-func (s *store) decide(ctx context.Context, p *plan, id string, req request, paid *receipt) (sluice.Decision, error) {
+func (s *store) decide(ctx context.Context, p *plan, id string, req *request, d *sluice.Decision, paid *receipt) (err error) {
 	if !p.stateful {
-		return p.decide(&req, reading{}, false), nil
+		*d = p.decide(req, reading{}, false)
+		return nil
 	}
 	leasable := s.leasable(p, req.n)
-	for wait := (leaseWait{}); ; {
-		t := trip{plan: p, id: id, sent: s.now()}
-		if leasable {
-			if d, l := s.fromLease(p, id, &req, t.sent); l != nil {
-				*paid = receipt{l.reply, l}
-				return d, nil
-			}
+	for wait := (sharedWait{}); ; {
+		now := s.now()
+		if leasable && s.fromLease(p, id, req, now, d, paid) {
+			return nil
 		}
-		known, ticket, refused := s.refusals.recall(p, id, req.n, t.sent)
+		known, ticket, refused := s.refusals.recall(p, id, req.n, now)
 		if refused {
-			if d := p.decide(&req, known, false); d.RetryAfter > req.patience {
-				return d, nil
+			if refusal := p.decide(req, known, false); refusal.RetryAfter > req.patience {
+				*d = refusal
+				return nil
 			}
 		}
-		if t.ticket = ticket; leasable && req.verb == verbTake {
-			t.offer, t.renewing = s.askAccount(p, id, req.n, t.sent, !wait.spent)
+
+		t := trip{plan: p, id: id, sent: now, ticket: ticket}
+		if leasable && req.verb == verbTake {
+			t.offer, t.renewing = s.askAccount(p, id, req.n, now, !wait.spent)
+		}
+		if ticket.lapsed != nil && req.verb == verbTake && !req.atOnce && !t.hot && t.again == nil && !wait.spent {
+			t.again = ticket.lapsed.scoutOrFollow()
+			t.scouting = t.again == nil
 		}
 		if t.again == nil {
-			return s.fromRedis(ctx, &t, req, paid)
+			*d, err = s.fromRedis(ctx, &t, *req, paid)
+			return err
 		}
 		if err := wait.await(ctx, t.again, s.link.timeout); err != nil {
-			return sluice.Decision{}, err
+			return err
 		}
 	}
+}
+
+// sharedWait is one take's wait for other callers' trips, whose answers may serve it too: a lease's
+// renewal, or a scout's. Were each to make its own, a crowd on one key would keep Redis busy.
+type sharedWait struct {
+	timer *time.Timer
+	spent bool
+}
+
+// await waits for one trip. A take may still need a whole call after it, so it waits only for a tenth
+// of the timeout.
+func (w *sharedWait) await(ctx context.Context, answered <-chan struct{}, timeout time.Duration) error {
+	if w.timer == nil {
+		w.timer = time.NewTimer(timeout / 10)
+	}
+	select {
+	case <-answered:
+	case <-w.timer.C:
+		w.spent = true
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return nil
 }
 
 // trip is what a take or a peek knows as it leaves for Redis.
@@ -55,9 +84,13 @@ type trip struct {
 	sent     time.Duration
 	ticket   ticket
 	renewing *account
+	scouting bool
 }
 
 func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *receipt) (sluice.Decision, error) {
+	if t.scouting {
+		defer s.refusals.scouted(t.ticket, t.id)
+	}
 	p, sending := t.plan, req
 	if sending.doublings = t.doublings; req.n == 0 || !p.fits(req.n) {
 		sending = request{verb: verbPeek} // the verdict is known, but not how the key stands
@@ -91,7 +124,8 @@ func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *recei
 			d = p.decide(&req, answer.after(0), false)
 		}
 	}
-	if dry || !d.Allowed {
+	// A scout that took the last unit knows its followers' answer.
+	if dry || !d.Allowed || t.scouting {
 		s.refusals.remember(t.ticket, p, t.id, req.n, answer, t.sent, s.now())
 	}
 	return d, nil

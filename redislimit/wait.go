@@ -113,8 +113,8 @@ func (w *waiter) try(ctx context.Context, verb verb) (passed bool, retryAfter ti
 		req.patience = max(timeLeft(), 0)
 	}
 	var paid receipt
-	d, err := w.decide(ctx, p, w.id, req, &paid)
-	if errors.Is(err, ErrUnavailable) {
+	var d sluice.Decision
+	if err = w.decide(ctx, p, w.id, &req, &d, &paid); errors.Is(err, ErrUnavailable) {
 		d, err = w.byPolicy(ctx, p, verb, err)
 	}
 	switch {

@@ -16,6 +16,8 @@ local function catchUp(members, writer, seen)
       local heir, best, used, fraction = nil, -1, 0, 0
       for _, old in ipairs(olds) do
         local like, oldUsed, oldFraction = likeness(old, m), old.does.used(old)
+        -- However far it was overcharged, a SlidingWindow passes on only its newest Limit units.
+        if old.kind == SLIDING then oldUsed = min(oldUsed, old.limit) end
         if like > best or like == best
             and (oldUsed > used or oldUsed == used and oldFraction / old.per > fraction / heir.per) then
           heir, best, used, fraction = old, like, oldUsed, oldFraction
@@ -24,7 +26,7 @@ local function catchUp(members, writer, seen)
 
       if best == 3 or best == 2 and m.does.cut then
         for _, field in ipairs({ 'x', 'y', 'first', 'last', 'kept', 'area', 'tail' }) do m[field] = heir[field] end
-        if best == 2 then m.does.cut(m) end
+        if best == 2 then m.does.cut(m, min(m.limit, heir.limit)) end
       elseif used >= m.capacity then
         m.does.start(m, m.capacity, 0, 1)
       elseif heir then

@@ -58,9 +58,9 @@ local function queue()
     return when + whole + ceil((slotLeft(m, when) + m.per % m.scale * m.slots) / (m.scale * m.slots))
   end
 
-  -- cut keeps the newest Limit units.
-  local function cut(m)
-    local excess = used(m) - m.limit
+  -- cut keeps so many of the newest units.
+  local function cut(m, most)
+    local excess = used(m) - most
     if excess > 0 then m.first, m.x = search(m, upTo, excess), (m.x + excess) % HUGE end
   end
 
@@ -75,7 +75,7 @@ local function queue()
     if units == 0 then return end
     local i, expires = current(m)
     rewrite(m, i, encode(m, expires, min(used(m) + units, upTo(m, i - 1) + m.limit)))
-    if m.kind == LOG then cut(m) end
+    if m.kind == LOG then cut(m, m.limit) end
   end
 
   local function refund(m, units)
