@@ -116,7 +116,9 @@ func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *recei
 	if charged {
 		d.Remaining += leased
 		*paid = receipt{reply: answer}
-		s.refusals.outdate(t.id)
+		if !t.scouting { // its lapsed refusal must gather followers until the new one is there
+			s.refusals.outdate(t.id)
+		}
 	}
 	dry := false
 	if t.hot && !req.atOnce && s.refusals != nil {
