@@ -72,7 +72,7 @@ func (p *plan) add(rule Rule, depth int) error {
 		}
 		for i, inner := range all {
 			if err := p.add(inner, depth+1); err != nil {
-				return fmt.Errorf("All[%d]: %w", i, err)
+				return fmt.Errorf("in All[%d], %w", i, err)
 			}
 		}
 		return nil

@@ -83,7 +83,7 @@ func TestAnAnswerIsKeptForTheTTLAndUseCarriesOver(t *testing.T) {
 		book.set(daily(100), nil)
 		time.Sleep(time.Hour - 1)
 		assert.EqualValues(t, 8, remainingAfterTake(t, g, "k"))
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.EqualValues(t, 97, remainingAfterTake(t, g, "k"))
 
 		remainingAfterTake(t, g, "other")

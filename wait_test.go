@@ -150,7 +150,7 @@ func TestWaitersGoInOrderOfArrival(t *testing.T) {
 
 func TestAllowCannotStarveAWaiterOnABucket(t *testing.T) {
 	rules := parsedRules("token-bucket 10/s", "leaky-bucket 10/s", "token-bucket 10/s; token-bucket 11/s; fixed-window 1000/day")
-	inBubbles(t, rules, func(t *testing.T, b bubble) {
+	inBubbles(t, rules, func(_ *testing.T, b bubble) {
 		b.take(10)
 		large := b.waiter(10)
 		for range 90 {
@@ -172,7 +172,7 @@ func TestABookingOnOneBucketCountsOnTheOthersWhenItIsDue(t *testing.T) {
 }
 
 func TestWaitPacesALeakyBucketHoweverManyWait(t *testing.T) {
-	inBubbles(t, parsedRules("leaky-bucket 10/s capacity=3"), func(t *testing.T, b bubble) {
+	inBubbles(t, parsedRules("leaky-bucket 10/s capacity=3"), func(_ *testing.T, b bubble) {
 		var waiters []*waiter
 		for range 20 {
 			waiters = append(waiters, b.waiter(1))
@@ -184,7 +184,7 @@ func TestWaitPacesALeakyBucketHoweverManyWait(t *testing.T) {
 }
 
 func TestWaitersOnOtherKeysAreNotHeldUp(t *testing.T) {
-	inBubbles(t, bucketsOfOne, func(t *testing.T, b bubble) {
+	inBubbles(t, bucketsOfOne, func(_ *testing.T, b bubble) {
 		b.take(1)
 		w := b.waiter(1)
 		other := bubble{b.on(conformance.Keys[1]), b.start}
@@ -267,7 +267,7 @@ func TestWaitersMakeUpForLateTimers(t *testing.T) {
 				for range goroutines {
 					wg.Go(func() {
 						for range 1000 / goroutines {
-							assert.NoError(t, store.WaitN(t.Context(), conformance.Keys[0], 1))
+							assert.NoError(t, store.WaitN(t.Context(), conformance.Keys[0], 1)) //nolint:testifylint // This runs in another goroutine.
 							assert.LessOrEqual(t, served.Add(1), 1+int64(now().Sub(start)/(100*time.Microsecond)))
 						}
 					})

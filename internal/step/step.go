@@ -11,7 +11,7 @@ import (
 // Never is the wait of a request that cannot fit.
 const Never time.Duration = math.MaxInt64
 
-// Newest, as the time of a charge to give back, asks for the newest charges whenever they were made.
+// Newest stands for the time of a charge to give back. It asks for the newest charges whenever they were made.
 const Newest time.Duration = math.MaxInt64
 
 // Mode says what a step is to do.

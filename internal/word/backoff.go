@@ -18,7 +18,7 @@ func Backoff(losses int) {
 		runtime.Gosched()
 		return
 	}
-	spin(backoffSpins)
+	spin(backoffSpins) //nolint:staticcheck // The time that it takes is its effect.
 }
 
 //go:noinline
