@@ -12,47 +12,57 @@ const mapShards = 16
 
 // Map is a concurrent map of whole keys, whose loads take no lock.
 //
-// xxhash picks the shard. It has no secret, so anybody can make keys that share one; each shard hashes
-// again with a secret seed, so such keys cost no more than others.
+// xxhash picks the shard. It has no secret, so anybody can make keys that share one; within a shard keys
+// are placed by a secretly seeded hash, so such keys cost no more than others.
 type Map[V comparable] struct {
-	shards [mapShards]*xsync.MapOf[string, V]
+	seed   maphash.Seed
+	shards [mapShards]*xsync.MapOf[hashedKey, V]
+}
+
+// hashedKey carries its seeded hash, so that the CPU works on both hashes at once, and a growing shard
+// does not hash its keys again.
+type hashedKey struct {
+	hash uint64
+	text string
 }
 
 // NewMap returns an empty map.
 func NewMap[V comparable]() *Map[V] {
-	m := new(Map[V])
+	m := &Map[V]{seed: maphash.MakeSeed()}
 	for i := range m.shards {
-		seed := maphash.MakeSeed()
-		m.shards[i] = xsync.NewMapOfWithHasher[string, V](func(key string, _ uint64) uint64 { return maphash.String(seed, key) })
+		m.shards[i] = xsync.NewMapOfWithHasher[hashedKey, V](func(key hashedKey, _ uint64) uint64 { return key.hash })
 	}
 	return m
 }
 
-func (m *Map[V]) shardOf(key string) *xsync.MapOf[string, V] {
-	return m.shards[xxhash.Sum64String(key)%mapShards]
+func (m *Map[V]) place(key string) (*xsync.MapOf[hashedKey, V], hashedKey) {
+	return m.shards[xxhash.Sum64String(key)%mapShards], hashedKey{maphash.String(m.seed, key), key}
 }
 
 // Load returns the key's value, or the zero value.
 func (m *Map[V]) Load(key string) V {
-	value, _ := m.shardOf(key).Load(key)
+	shard, hashed := m.place(key)
+	value, _ := shard.Load(hashed)
 	return value
 }
 
 // LoadOrStore returns the key's value, after storing value if it had none. The map keeps key itself.
 func (m *Map[V]) LoadOrStore(key string, value V) (actual V, loaded bool) {
-	return m.shardOf(key).LoadOrStore(key, value)
+	shard, hashed := m.place(key)
+	return shard.LoadOrStore(hashed, value)
 }
 
 // CompareAndDelete deletes the key if its value is old.
 func (m *Map[V]) CompareAndDelete(key string, old V) {
-	m.shardOf(key).Compute(key, func(value V, loaded bool) (V, bool) { return value, !loaded || value == old })
+	shard, hashed := m.place(key)
+	shard.Compute(hashed, func(value V, loaded bool) (V, bool) { return value, !loaded || value == old })
 }
 
 // All visits every key. The map may change meanwhile.
 func (m *Map[V]) All(yield func(key string, value V) bool) {
 	for _, shard := range m.shards {
 		for key, value := range shard.Range {
-			if !yield(key, value) {
+			if !yield(key.text, value) {
 				return
 			}
 		}

@@ -52,8 +52,8 @@ func (h *Hasher[K]) survey(part reflect.Type, offset uintptr) reflect.Type {
 // Hash returns the key's hash. An address's zone is left out: it is held by a pointer.
 func (h *Hasher[K]) Hash(key K) uint64 {
 	for _, offset := range h.addresses {
-		if address := (*netip.Addr)(unsafe.Add(unsafe.Pointer(&key), offset)); address.Is6() {
-			*address = netip.AddrFrom16(address.As16())
+		if address := (*netip.Addr)(unsafe.Add(unsafe.Pointer(&key), offset)); address.Zone() != "" {
+			*address = address.WithZone("")
 		}
 	}
 	return maphash.Comparable(h.seed, key)
