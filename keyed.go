@@ -60,10 +60,19 @@ func NewKeyed[K comparable](rule Rule, opts ...Option) (*Keyed[K], error) {
 }
 
 // Allow is [Limiter.Allow] for key.
-func (k *Keyed[K]) Allow(key K) bool { return k.rows.allow(k.hasher.Hash(key), 1) }
+func (k *Keyed[K]) Allow(key K) bool { return k.AllowN(key, 1) }
 
 // AllowN is [Limiter.AllowN] for key.
-func (k *Keyed[K]) AllowN(key K, n int64) bool { return k.rows.allow(k.hasher.Hash(key), n) }
+func (k *Keyed[K]) AllowN(key K, n int64) bool {
+	hash := k.hasher.Hash(key)
+	if p, state := k.rows.table.Find(hash); state != nil && !p.clock.Manual() {
+		var r row
+		k.rows.point(&r, hash, p, state)
+		return r.allow(n)
+	}
+	_, outcome, _, _, _ := k.rows.judgeFully(hash, n, step.Allow, nil)
+	return outcome == step.Admitted
+}
 
 // Take is [Limiter.Take] for key.
 func (k *Keyed[K]) Take(key K, n int64) (d Decision) {
@@ -85,10 +94,11 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	rows, hash := &k.rows, k.hasher.Hash(key)
-	if rows.waiters.Find(hash) == nil && rows.allow(hash, n) {
+	rows := &k.rows
+	if (rows.waiters.Empty() || rows.waiters.Find(k.hasher.Hash(key)) == nil) && k.AllowN(key, n) {
 		return nil
 	}
+	hash := k.hasher.Hash(key)
 	first, _ := rows.look(hash)
 	return rows.waiters.wait(ctx, hash, n, first, func() (row, error) { return rows.locate(hash), nil })
 }
@@ -118,7 +128,7 @@ func (k *Keyed[K]) Reset(key K) {
 func (k *Keyed[K]) Rule() Rule { return cloneRule(k.rows.plan.Load().rule) }
 
 // SetRule is [Limiter.SetRule] for every key. It takes time in proportion to the keys held, but each
-// key waits only for the thousand or so that share its shard.
+// key waits only for the thousand or two that share its shard.
 func (k *Keyed[K]) SetRule(rule Rule) error {
 	rows := &k.rows
 	rows.changing.Lock()
@@ -131,11 +141,13 @@ func (k *Keyed[K]) SetRule(rule Rule) error {
 	if err != nil {
 		return err
 	}
-	rows.waiters.changeEveryRule(func() {
-		rows.table.Convert(p, func(hash uint64, dst []word.Word, from *plan, src []word.Word, now time.Duration) {
-			rows.waiters.inherit(hash, p, dst, from, src, now)
-		})
+	p.changes = current.changes + 1
+	rows.table.Convert(p, &rows.waiters.changing, func(hash uint64, dst []word.Word, from *plan, src []word.Word, now time.Duration) {
+		rows.waiters.inherit(hash, p, dst, from, src, now)
 	})
+	for _, q := range rows.waiters.All {
+		q.Kick()
+	}
 	rows.plan.Store(p)
 	return nil
 }
@@ -168,16 +180,6 @@ func (k *keyedRows) look(hash uint64) (r row, held bool) {
 	return r, held
 }
 
-func (k *keyedRows) allow(hash uint64, n int64) bool {
-	if p, state := k.table.Find(hash); state != nil && !p.clock.Manual() {
-		var r row
-		k.point(&r, hash, p, state)
-		return r.allow(n)
-	}
-	_, outcome, _, _, _ := k.judgeFully(hash, n, step.Allow, nil)
-	return outcome == step.Admitted
-}
-
 func (k *keyedRows) judge(hash uint64, n int64, mode step.Mode) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	if p, state := k.table.Find(hash); state != nil && !p.clock.Manual() {
 		var r row
@@ -198,7 +200,7 @@ func (k *keyedRows) judgeFully(hash uint64, n int64, mode step.Mode, taken *rece
 	// A key is added only to be charged, so that refusals and looks take no room.
 	charges := mode&step.Write != 0 && n > 0 && p.capacity > 0 && !p.stateless
 	if !charges || mode&step.Force == 0 && (inDebt || n > p.capacity) {
-		by, outcome, remaining, wait, resetAfter = r.judge(n, mode&^(step.Write|step.Force))
+		by, outcome, remaining, wait, resetAfter = r.judgeFully(n, mode&^(step.Write|step.Force), taken)
 		if !charges || outcome == step.Refused {
 			return by, outcome, remaining, wait, resetAfter
 		}

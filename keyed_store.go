@@ -49,7 +49,7 @@ func (s keyedStore) TakeWithUndo(_ context.Context, key string, n int64) (d Deci
 	if !d.Allowed {
 		return d, nil, nil
 	}
-	kept := taken
+	kept := taken.stub()
 	return d, func(context.Context) error {
 		if r, held := s.rows.look(hash); held {
 			undo(r, n, kept)

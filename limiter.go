@@ -142,6 +142,7 @@ func (l *Limiter) SetRule(rule Rule) error {
 	if err != nil {
 		return err
 	}
+	p.changes = current.changes + 1
 	l.waiters.changeRule(struct{}{}, func() { l.cell.setPlan(p, l.renew, l.waiters.inheritor(struct{}{}, p)) })
 	if l.changed != nil {
 		close(l.changed)

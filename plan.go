@@ -31,6 +31,9 @@ type plan struct {
 	capacity  int64 // the largest request that can pass
 	stateless bool  // only Unlimited and Blocked
 	rule      Rule
+
+	// changes counts the SetRule calls that led to this plan. It is 0 in a Registry, whose keys share plans.
+	changes uint64
 }
 
 // member is one of the rules that must all agree. Its state is the words from first up to end.

@@ -83,7 +83,9 @@ func (m *member) ancestor(from *plan) (index int, sure bool) {
 			index, sure, best = i, like > best, like
 		}
 	}
-	return index, sure && best >= sameTiming && m.algorithm.Capacity() >= from.members[index].algorithm.Capacity()
+	// A bucket's undo depends on how fast it has refilled since the charge.
+	alike := best == identical || best == sameTiming && !isBucket(m)
+	return index, sure && alike && m.algorithm.Capacity() >= from.members[index].algorithm.Capacity()
 }
 
 const (

@@ -92,7 +92,7 @@ func (g *Registry) TakeWithUndo(ctx context.Context, key string, n int64) (d Dec
 	if d.set(g.judgeFully(ctx, key, n, step.Take, &taken, &err)); !d.Allowed {
 		return d, nil, err
 	}
-	kept := taken
+	kept := taken.stub()
 	return d, func(context.Context) error {
 		if r := g.held(key); r != nil {
 			undo(*r, n, kept)

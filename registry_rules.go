@@ -33,6 +33,7 @@ type lookup struct {
 
 // Refresh makes the next call for each of keys ask ruleFor again; with no keys, for every key. What a
 // key has used carries over, as in [Limiter.SetRule]. An answer that was on its way is not trusted.
+// Other calls that come while the new one is awaited go on under the old rule.
 func (g *Registry) Refresh(keys ...string) {
 	if len(keys) == 0 {
 		for _, l := range g.lookups.Range {

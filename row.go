@@ -77,9 +77,13 @@ func (r *row) judge(n int64, mode step.Mode) (by Rule, outcome step.Outcome, rem
 		if now, ok := clock.Scale(clock.Counter()); ok && seen != word.Moved && now < r.expires {
 			m := &p.members[0]
 			if meter := p.meter; meter != nil && mode == step.Take && uint64(n-1) < p.quick {
-				if mark := meter.Mark(now); meter.Fits(seen, mark, n) && meter.Charge(&r.state[0], seen, mark, n) {
+				mark := meter.Mark(now)
+				if meter.Fits(seen, mark, n) && meter.Charge(&r.state[0], seen, mark, n) {
 					end := max(seen, mark) + meter.Ticks(n)
 					return m.rule, step.Admitted, meter.Remaining(end - mark), 0, meter.When(end) - now
+				}
+				if meter.SurelyOverflows(seen, mark, n) {
+					return m.rule, step.Refused, meter.Remaining(seen - mark), meter.When(meter.FitsAt(seen, n)) - now, meter.When(seen) - now
 				}
 			}
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
@@ -192,9 +196,22 @@ func refund(r row, n int64) {
 	}
 }
 
-// undo gives back what a receipt's charge still holds. Under another rule that is not known, so it stays.
-func undo(r row, n int64, taken receipt) {
-	for i := 0; n > 0 && r.plan == taken.plan && i < len(r.plan.members); i++ {
-		r.giveBack(&r.plan.members[i], n, taken.at[i])
+// stub is the part of a receipt that an Undo keeps, small enough to share its closure's allocation.
+type stub struct {
+	plan   *plan
+	first  time.Duration
+	others []time.Duration
+}
+
+func (r *receipt) stub() stub {
+	return stub{r.plan, r.at[0], append([]time.Duration(nil), r.at[1:len(r.plan.members)]...)}
+}
+
+// undo gives back what a charge still holds. Under another rule that is not known, so it stays.
+func undo(r row, n int64, taken stub) {
+	for i, at := range append([]time.Duration{taken.first}, taken.others...) {
+		if n > 0 && r.plan == taken.plan {
+			r.giveBack(&r.plan.members[i], n, at)
+		}
 	}
 }

@@ -78,6 +78,7 @@ func judgeAll(r row, n int64, mode step.Mode, taken *receipt) (by Rule, outcome 
 			break
 		}
 		members := r.plan.members
+		taken.plan = r.plan
 		var t tally
 		ok := r.look(&t, &snap, n, mode&^(step.Write|step.Force), nil)
 		if ok && members[t.tightest].inDoubt(t.outcome(), t.wait, mode) && r.plan.clock.Counted() {
@@ -112,6 +113,9 @@ func (r *row) look(t *tally, snap *snapshot, n int64, mode step.Mode, skip func(
 			return false
 		}
 		t.add(i, outcome == step.Refused, remaining, wait, resetAfter)
+		if t.refused && mode&step.Terse != 0 {
+			break
+		}
 	}
 	return true
 }
@@ -120,9 +124,8 @@ func (r *row) look(t *tally, snap *snapshot, n int64, mode step.Mode, skip func(
 // all, it undoes the rest and adds that refusal to the tally of the look. It reports false if the rule
 // changed midway.
 func (r *row) chargeEach(t *tally, snap *snapshot, n int64, mode step.Mode, skip func(*member) bool, taken *receipt) bool {
-	looked := *t
-	*t = tally{}
-	members := r.plan.members
+	var charged tally
+	members, clock := r.plan.members, r.plan.clock
 	taken.plan, taken.members = r.plan, 0
 	for i := range members {
 		m, now := &members[i], snap.now
@@ -131,7 +134,7 @@ func (r *row) chargeEach(t *tally, snap *snapshot, n int64, mode step.Mode, skip
 		}
 		outcome, remaining, wait, resetAfter := m.algorithm.Step(m.of(r.state), snap.seen[i], now, n, mode)
 		if outcome == step.Again && !r.persist(m, func(state []word.Word, seen uint64) bool {
-			now = r.plan.clock.Ordered()
+			now = clock.Ordered()
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(state, seen, now, n, mode)
 			return outcome != step.Again
 		}) {
@@ -143,13 +146,17 @@ func (r *row) chargeEach(t *tally, snap *snapshot, n int64, mode step.Mode, skip
 					r.giveBack(&members[j], n, taken.at[j])
 				}
 			}
-			*t = looked
 			t.add(i, true, remaining, wait, resetAfter)
 			return true
 		}
-		r.plan.clock.Charged(now)
+		clock.Charged(now)
 		taken.at[i], taken.members = now+wait, i+1
-		t.add(i, outcome == step.Refused, remaining, wait, resetAfter)
+		if mode&step.Terse == 0 {
+			charged.add(i, outcome == step.Refused, remaining, wait, resetAfter)
+		}
+	}
+	if mode&step.Terse == 0 {
+		t.tightest, t.refused, t.remaining, t.wait, t.resetAfter = charged.tightest, charged.refused, charged.remaining, charged.wait, charged.resetAfter
 	}
 	return true
 }
@@ -157,7 +164,10 @@ func (r *row) chargeEach(t *tally, snap *snapshot, n int64, mode step.Mode, skip
 // undoInherited gives back the part of a charge that a change of rule carried over, so that it can be made
 // afresh. Where that part cannot be told from the rest of what is used, it stays, which errs on the safe side.
 func (r *row) undoInherited(n int64, taken *receipt) {
-	for i, p := 0, r.plan; p != nil && r.plan == p && i < len(p.members); i++ {
+	if r.plan == nil || r.plan.changes != taken.plan.changes+1 {
+		return
+	}
+	for i, p := 0, r.plan; r.plan == p && i < len(p.members); i++ {
 		m := &p.members[i]
 		if from, sure := m.ancestor(taken.plan); sure && from < taken.members {
 			r.giveBack(m, n, taken.at[from])

@@ -31,15 +31,15 @@ func (r *row) judgeStriped(n int64, mode step.Mode) (by Rule, outcome step.Outco
 func (r *row) leaseMark() (mark uint64, ok bool) {
 	now := r.plan.clock.Latest()
 	r.plan.clock.Charged(now)
-	return r.plan.members[0].meter.Mark(now), now < step.Lifetime
+	return r.plan.members[0].meter.Mark(min(now, step.Lifetime)), now < step.Lifetime
 }
 
 // recallLeases gives the stripes' unspent units back to state, which is the row's own or a moved copy.
 func (r *row) recallLeases(state []word.Word) {
-	if r.stripes == nil {
-		return
-	}
-	if mark, ok := r.leaseMark(); ok {
-		r.stripes.Recall(&state[0], mark)
+	if r.stripes != nil {
+		r.stripes.Recall(&state[0], func() uint64 {
+			mark, _ := r.leaseMark()
+			return mark
+		})
 	}
 }

@@ -53,17 +53,24 @@ func takePeeked(ctx context.Context, claims []Claim, peeked []Decision) (Decisio
 	first := tallyOf(peeked).tightest
 	for offset := range claims {
 		i := (first + offset) % len(claims)
-		decision, undo, err := TakeWithUndo(ctx, claims[i].Store, claims[i].Key, claims[i].N)
+		var undo Undo
+		var err error
+		// Nothing comes after the last claim, so it is never undone.
+		if claim := claims[i]; offset < len(claims)-1 {
+			taken[i], undo, err = TakeWithUndo(ctx, claim.Store, claim.Key, claim.N)
+		} else {
+			taken[i], err = claim.Store.Take(ctx, claim.Key, claim.N)
+		}
 		if err != nil {
 			return Decision{}, errors.Join(err, undoAll(ctx, undos))
 		}
-		if !decision.Allowed {
+		if !taken[i].Allowed {
 			// The refusal stands even if an undo fails: the charge left behind errs on the safe side.
 			_ = undoAll(ctx, undos)
-			peeked[i] = decision
+			peeked[i] = taken[i]
 			return combine(peeked), nil
 		}
-		undos, taken[i] = append(undos, undo), decision
+		undos = append(undos, undo)
 	}
 	return combine(taken), nil
 }
@@ -77,7 +84,8 @@ func undoAll(ctx context.Context, undos []Undo) (err error) {
 }
 
 func tallyOf(decisions []Decision) (t tally) {
-	for i, d := range decisions {
+	for i := range decisions {
+		d := &decisions[i]
 		t.add(i, !d.Allowed, d.Remaining, max(d.Delay, d.RetryAfter), d.ResetAfter)
 	}
 	return t

@@ -26,25 +26,15 @@ func (w *waiters[K]) changeRule(key K, change func()) {
 	w.Find(key).Kick()
 }
 
-// changeEveryRule is changeRule for all keys.
-func (w *waiters[K]) changeEveryRule(change func()) {
-	w.changing.Lock()
-	defer w.changing.Unlock()
-	change()
-	for _, q := range w.All {
-		q.Kick()
-	}
-}
-
 func (w *waiters[K]) inheritor(key K, p *plan) inheritor {
 	return func(dst []word.Word, from *plan, src []word.Word, now time.Duration) {
 		w.inherit(key, p, dst, from, src, now)
 	}
 }
 
-// inherit is plan.inherit for a key that may have a booking. That is taken out of the old state, where it
-// would count as used, and made again in the new one, both while nobody else can reach them. So Allow
-// gets no chance at what the sleeper has already waited for.
+// inherit is plan.inherit for a key that may have a booking; the caller holds changing. The booking is
+// taken out of the old state, where it would count as used, and made again in the new one, both while
+// nobody else can reach them. So Allow gets no chance at what the sleeper has already waited for.
 func (w *waiters[K]) inherit(key K, p *plan, dst []word.Word, from *plan, src []word.Word, now time.Duration) {
 	q := w.Find(key)
 	if q == nil {

@@ -114,6 +114,7 @@ func TestACancelledWaiterCostsNothing(t *testing.T) {
 		middle.cancel()
 		b.goesAt(second, 100*ms)
 		b.goesAt(last, 200*ms)
+		synctest.Wait()
 		require.ErrorIs(t, head.err, context.Canceled)
 		require.ErrorIs(t, middle.err, context.Canceled)
 	})

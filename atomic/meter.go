@@ -88,6 +88,14 @@ func (m *Meter) SurelyRefuses(seen, mark uint64, n int64) bool {
 	return seen > mark+m.room(m.Ticks(n))+m.doubt && seen <= mark+m.maxLevel
 }
 
+// SurelyOverflows is SurelyRefuses for Take, which a leaky bucket refuses only when it is full.
+func (m *Meter) SurelyOverflows(seen, mark uint64, n int64) bool {
+	return seen+m.Ticks(n) > mark+m.size+m.doubt && seen <= mark+m.maxLevel
+}
+
+// FitsAt returns the mark at which n units that overflow now will fit.
+func (m *Meter) FitsAt(seen uint64, n int64) uint64 { return seen + m.Ticks(n) - m.size }
+
 // room is the highest level at which a cost passes without delay.
 func (m *Meter) room(cost uint64) uint64 { return (m.size - cost) & m.promptly }
 
@@ -153,10 +161,10 @@ func (m *Meter) When(tick uint64) time.Duration {
 	if m.nanosecondTicks {
 		return time.Duration(tick)
 	}
-	return m.search(tick)
+	return m.convert(tick)
 }
 
-func (m *Meter) search(tick uint64) time.Duration {
+func (m *Meter) convert(tick uint64) time.Duration {
 	if m.windowed {
 		return m.grid.EvenStart(m.perTick.Of(tick + m.size - 1))
 	}

@@ -3,6 +3,7 @@ package sharded
 import (
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/intmath"
@@ -87,11 +88,18 @@ func (t *Table[A]) evict(c *cargo[A], keep int, now time.Duration) {
 	t.droppedAtCap.Add(uint64(drop))
 }
 
-// eachShard calls visit with each shard in turn, locked. Visit unlocks it.
-func (t *Table[A]) eachShard(visit func(s *shard[A])) {
+// eachShard calls visit with each shard in turn, locked. Visit unlocks it. The guard, if there is one,
+// is held from before each shard is locked until after its visit.
+func (t *Table[A]) eachShard(guard sync.Locker, visit func(s *shard[A])) {
 	for hash := uint64(0); ; {
+		if guard != nil {
+			guard.Lock()
+		}
 		s := t.lock(hash)
 		visit(s)
+		if guard != nil {
+			guard.Unlock()
+		}
 		if hash = s.first + s.width(); hash == 0 {
 			return
 		}
@@ -104,7 +112,7 @@ func (t *Table[A]) sweep(now time.Duration) {
 		return
 	}
 	defer t.upkeep.Unlock()
-	t.eachShard(func(s *shard[A]) {
+	t.eachShard(nil, func(s *shard[A]) {
 		idle := 0
 		for _, state := range s.states {
 			if s.algorithm.Idle(state, now-sweep.Grace) {
@@ -147,14 +155,14 @@ func (t *Table[A]) merge(hash uint64, now time.Duration) {
 
 // Convert changes the table's algorithm, a shard at a time. Inherit sets a new state dst to carry on
 // from src; the hash is 0 for a newcomer's. If fewer of the new states fit under the default cap, the keys that owe least are dropped
-// as they are at the cap.
-func (t *Table[A]) Convert(next A, inherit func(hash uint64, dst []Word, from A, src []Word, now time.Duration)) {
+// as they are at the cap. The guard, if there is one, is held while each shard is converted.
+func (t *Table[A]) Convert(next A, guard sync.Locker, inherit func(hash uint64, dst []Word, from A, src []Word, now time.Duration)) {
 	t.upkeep.Lock()
 	defer t.upkeep.Unlock()
 	maxKeys := t.capFor(next)
 	blank, keys := make([]Word, next.Words()), t.keys.Load()
 
-	t.eachShard(func(s *shard[A]) {
+	t.eachShard(guard, func(s *shard[A]) {
 		old := t.unload(t.clock.Now(), sweep.Grace, s)
 		// Read after the move, so that no charge is later than the change.
 		now := t.clock.Latest()

@@ -36,7 +36,12 @@ func NewMap[V comparable]() *Map[V] {
 }
 
 func (m *Map[V]) place(key string) (*xsync.MapOf[hashedKey, V], hashedKey) {
-	return m.shards[xxhash.Sum64String(key)%mapShards], hashedKey{maphash.String(m.seed, key), key}
+	// xxhash takes odd bytes one by one, in a loop that the CPU mispredicts; a shard can be picked without them.
+	whole := key
+	if len(key) >= 8 {
+		whole = key[len(key)%8:]
+	}
+	return m.shards[xxhash.Sum64String(whole)%mapShards], hashedKey{maphash.String(m.seed, key), key}
 }
 
 // Load returns the key's value, or the zero value.

@@ -132,8 +132,9 @@ func (s *Stripes) Scavenge(mark uint64, n int64) bool {
 
 // Recall ends the leases, and gives what was left of them back to state: the bucket's word, or a copy
 // of it after it has moved. Call it before a refund, a forced charge or a change of rule, all of which
-// need the true level.
-func (s *Stripes) Recall(state *Word, mark uint64) {
+// need the true level. Now returns the mark.
+func (s *Stripes) Recall(state *Word, now func() uint64) {
+	mark := now()
 	if s.lastEnd.Load() <= mark {
 		return
 	}
@@ -150,9 +151,11 @@ func (s *Stripes) Recall(state *Word, mark uint64) {
 			}
 		}
 	}
-	for unspent > 0 {
-		seen := state.Load()
-		if seen == word.Moved || seen <= mark || state.CompareAndSwap(seen, seen-min(unspent, seen-mark)) {
+	for {
+		// What time has passed since the leases ended, the bucket has regained by itself.
+		seen, later := state.Load(), now()
+		if seen == word.Moved || seen <= later || later-mark >= unspent ||
+			state.CompareAndSwap(seen, seen-min(unspent-(later-mark), seen-later)) {
 			return
 		}
 	}

@@ -109,7 +109,7 @@ func (t *Table[A]) Find(hash uint64) (algorithm A, state []Word) {
 	hash = usable(hash)
 	s := t.shardOf(hash)
 	if at, found := s.probe(hash); found {
-		return s.algorithm, s.slots[at+1 : at+s.stride]
+		return s.algorithm, s.state(at)
 	}
 	return s.algorithm, nil
 }
@@ -121,7 +121,7 @@ func (t *Table[A]) Look(hash uint64) (algorithm A, state []Word, held, inDebt bo
 	for {
 		s := t.shardOf(hash)
 		if at, found := s.probe(hash); found {
-			return s.algorithm, s.slots[at+1 : at+s.stride], true, false
+			return s.algorithm, s.state(at), true, false
 		}
 		if !s.retired.Load() {
 			return s.algorithm, s.newcomer, false, s.inDebt
@@ -138,7 +138,7 @@ func (t *Table[A]) Hold(hash uint64) (algorithm A, state []Word) {
 		at, found := s.probe(hash)
 		if found || t.add(s, at, hash, s.newcomer) {
 			s.mu.Unlock()
-			return s.algorithm, s.slots[at+1 : at+s.stride]
+			return s.algorithm, s.state(at)
 		}
 		t.makeRoom(s)
 	}
@@ -254,6 +254,8 @@ func (s *shard[A]) probe(hash uint64) (at uint64, found bool) {
 	}
 }
 
+func (s *shard[A]) state(at uint64) []Word { return s.slots[at+1 : at+s.stride] }
+
 func (s *shard[A]) nextEmpty(at uint64) uint64 {
 	for s.slots[at].Load() != emptySlot {
 		at = (at + s.stride) % uint64(len(s.slots))
@@ -270,7 +272,7 @@ func (s *shard[A]) fill(at, hash uint64, state []Word) {
 // states visits each key's hash and state. The caller holds the shard's mutex.
 func (s *shard[A]) states(yield func(hash uint64, state []Word) bool) {
 	for at := uint64(0); at < uint64(len(s.slots)); at += s.stride {
-		if hash := s.slots[at].Load(); hash > resetSlot && !yield(hash, s.slots[at+1:at+s.stride]) {
+		if hash := s.slots[at].Load(); hash > resetSlot && !yield(hash, s.state(at)) {
 			return
 		}
 	}

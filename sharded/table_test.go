@@ -66,7 +66,7 @@ func TestNoChargeIsLostWhileShardsSplitMergeAndEvict(t *testing.T) {
 		assert.Positive(t, stats.DroppedIdle)
 		assert.Equal(t, maxKeys > 0, stats.DroppedAtCap > 0)
 		held := 0
-		table.eachShard(func(s *shard[*atomic.Meter]) {
+		table.eachShard(nil, func(s *shard[*atomic.Meter]) {
 			for range s.states {
 				held++
 			}
@@ -99,14 +99,14 @@ func TestPoorHashesCostNoMoreMemoryThanTheirNumber(t *testing.T) {
 }
 
 func TestAFullTableFindsRoomForAKeyOfAnEmptyShard(t *testing.T) {
-	table := newSecondsTable(t, 2500)
+	table := newSecondsTable(t, 6000)
 	random := rand.New(rand.NewPCG(1, 1))
-	for range 2500 {
+	for range 6000 {
 		Allow(table.Table, random.Uint64()>>1, 1)
 	}
 	require.True(t, Allow(table.Table, 1<<63, 5))
 	assert.EqualValues(t, 5, table.used(1<<63))
-	assert.LessOrEqual(t, table.Len(), 2500)
+	assert.LessOrEqual(t, table.Len(), 6000)
 }
 
 func TestAStripeFillsAPairOfCacheLines(t *testing.T) {

@@ -69,6 +69,13 @@ func (e entries) set(i int, expiry time.Duration) { e.ring[e.place(i)].Store(uin
 // expiredBy returns how many entries have expired by the time t.
 func (e entries) expiredBy(t time.Duration) int {
 	low, high := 0, len(e.ring)
+	// A flooded log has none, and a quiet one has all.
+	if e.expiry(0) > t {
+		return 0
+	}
+	if e.expiry(high-1) <= t {
+		return high
+	}
 	for low < high {
 		if middle := (low + high) / 2; e.expiry(middle) <= t {
 			low = middle + 1

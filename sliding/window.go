@@ -74,6 +74,12 @@ func (w *Window) ceiling(state []Word, seen, base uint64) (ceiling uint64, known
 	return ceiling, seen-base <= w.limit && ceiling-base <= w.limit && ceiling != 0
 }
 
+// headRefuses reports whether the head's own count leaves no room for n in the slot base. A flood takes
+// the whole limit in one slot, and its refusals then leave the head there.
+func (w *Window) headRefuses(seen, count, base uint64, n int64) bool {
+	return count+uint64(n) > w.limit && seen&^closed-count+w.span >= base
+}
+
 // Try is Step for Allow.
 func (w *Window) Try(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
 	base, next := w.baseAt(now), seen+uint64(n)
@@ -83,8 +89,7 @@ func (w *Window) Try(state []Word, seen uint64, now time.Duration, n int64) step
 		}
 		return swap(state, seen, next)
 	}
-	// A flood takes the whole limit in one slot, and its refusals then leave the head there.
-	if headBase, count := w.split(seen &^ closed); count+uint64(n) > w.limit && headBase+w.span >= base {
+	if _, count := w.split(seen &^ closed); w.headRefuses(seen, count, base, n) {
 		return step.Refused
 	}
 	outcome, _, _, _ := w.stepByRing(state, seen, now, n, step.Allow)
@@ -97,7 +102,15 @@ func (w *Window) Step(state []Word, seen uint64, now time.Duration, n int64, mod
 	slot, next := w.grid.Slot(now), seen+uint64(n)
 	ceiling, known := w.ceiling(state, seen, slot*w.radix)
 	switch {
-	case !known || uint64(n-1) >= w.limit || next > ceiling:
+	case uint64(n-1) >= w.limit:
+	case !known || next > ceiling:
+		// With the head full, nothing older matters either to the wait or to what remains.
+		head := seen &^ closed
+		headSlot := w.perRadix.Of(head)
+		if count := head - headSlot*w.radix; count == w.limit && mode&step.Force == 0 && w.headRefuses(seen, count, slot*w.radix, n) {
+			wait = w.grid.Start(headSlot+w.slots+1) - now
+			return step.Refused, 0, wait, wait
+		}
 	case mode&step.Write != 0:
 		return swap(state, seen, next), int64(ceiling - next), 0, w.grid.Start(slot+w.slots+1) - now
 	case mode&step.Terse != 0:

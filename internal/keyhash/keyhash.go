@@ -49,12 +49,19 @@ func (h *Hasher[K]) survey(part reflect.Type, offset uintptr) reflect.Type {
 	return nil
 }
 
-// Hash returns the key's hash. An address's zone is left out: it is held by a pointer.
+// Hash returns the key's hash.
 func (h *Hasher[K]) Hash(key K) uint64 {
+	if h.addresses != nil {
+		h.dropZones(&key)
+	}
+	return maphash.Comparable(h.seed, key)
+}
+
+// dropZones clears the one part of an address that is held by a pointer of its own.
+func (h *Hasher[K]) dropZones(key *K) {
 	for _, offset := range h.addresses {
-		if address := (*netip.Addr)(unsafe.Add(unsafe.Pointer(&key), offset)); address.Zone() != "" {
+		if address := (*netip.Addr)(unsafe.Add(unsafe.Pointer(key), offset)); address.Is6() && address.Zone() != "" {
 			*address = address.WithZone("")
 		}
 	}
-	return maphash.Comparable(h.seed, key)
 }
