@@ -34,8 +34,8 @@ func TestConformance(t *testing.T) {
 			if err != nil {
 				return conformance.Subject{}, err
 			}
-			// A bucket's remembered refusal is exact in every field. A window's is so only in its
-			// verdict, which TestARememberedRefusalNeverChangesAVerdict checks.
+			// A bucket's remembered refusal is exact in every field. A window's Remaining may be
+			// stale, so TestARememberedRefusalNeverChangesAVerdict checks those.
 			l.RememberRefusals(!hasWindow(rule))
 			return conformance.Subject{Store: l, SetRule: func(rule sluice.Rule) error {
 				if err := l.SetRule(rule); err != nil {

@@ -12,6 +12,9 @@ type reading struct {
 	reply
 	passed int64 // microseconds of the key's own time since the reply
 	stands int64 // microseconds for which that time still stands still
+
+	// larger says that the request costs more than the one that was answered.
+	larger bool
 }
 
 func (r reply) after(elapsed time.Duration) reading {
@@ -80,6 +83,9 @@ func (m *member) decide(req *request, r reading, index int, charged bool) sluice
 	default:
 		d.Remaining, d.ResetAfter = max(m.capacity-r.used(index), 0), r.duration(r.drained(index)-r.passed)
 		wait = r.wait(index) - r.passed
+		if r.larger && req.n > d.Remaining {
+			wait = r.drained(index) - r.passed // exact for a FixedWindow, and otherwise long enough
+		}
 	}
 
 	if req.n < 0 || req.n > m.capacity {

@@ -137,22 +137,12 @@ func (d *dialer) dial(a *attempt) {
 	}
 }
 
-// explain classifies a failure to connect. A server that does not know a command repeats its
-// arguments, passwords among them.
+// explain classifies a failure to connect.
 func (d *dialer) explain(err error) error {
-	text := err.Error()
 	if valkey.IsValkeyNil(err) {
-		text = fmt.Sprintf("Sentinel knows no master set %q", d.options.Sentinel.MasterSet)
+		return fmt.Errorf("%w: Sentinel knows no master set %q", errFault, d.options.Sentinel.MasterSet)
 	}
-	for _, password := range []string{d.options.Password, d.options.Sentinel.Password} {
-		if password != "" {
-			text = strings.ReplaceAll(text, password, "xxxxx")
-		}
-	}
-	if isFault(err) {
-		return fmt.Errorf("%w: %s", errMisconfigured, text)
-	}
-	return fmt.Errorf("%w: %s", ErrUnavailable, text)
+	return classify(err)
 }
 
 func (d *dialer) disconnect() {
@@ -160,7 +150,17 @@ func (d *dialer) disconnect() {
 	d.closed = true
 	client := d.client.Swap(nil)
 	d.mu.Unlock()
-	if client != nil {
+	if client == nil {
+		return
+	}
+	// The client gives a silent server a second for each connection, which it can do unattended.
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
 		(*client).Close()
+	}()
+	select {
+	case <-closed:
+	case <-time.After(DefaultTimeout):
 	}
 }

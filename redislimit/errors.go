@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/valkey-io/valkey-go"
 )
@@ -18,7 +19,7 @@ var (
 	// ErrClosed is returned by every call after Close.
 	ErrClosed = errors.New("redislimit: the limiter is closed")
 
-	errMisconfigured = errors.New("redislimit: cannot connect")
+	errFault = errors.New("redislimit: the call failed")
 )
 
 // passingReply matches the replies of a server that may serve again with no change of ours. Redis 6.2
@@ -33,17 +34,19 @@ func isFault(err error) bool {
 		return !passingReply.MatchString(refusal.Error())
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return untrusted || errors.Is(err, valkey.ErrNoCache) || errors.Is(err, ErrClosed)
+	return untrusted || errors.Is(err, valkey.ErrNoCache)
 }
 
-// classify wraps an error of the client's as an outage, or as a fault.
+// classify turns an error of the client's into an outage or a fault. It keeps only the text: a context
+// error inside would pass for the caller's own, and a server's reply may hold a password.
 func classify(err error) error {
-	switch {
-	case err == nil, errors.Is(err, ErrUnavailable), errors.Is(err, ErrClosed), errors.Is(err, errMisconfigured):
+	if err == nil || errors.Is(err, ErrUnavailable) || errors.Is(err, ErrClosed) || errors.Is(err, errFault) {
 		return err
-	case isFault(err):
-		return fmt.Errorf("redislimit: %w", err)
 	}
-	// The cause is not wrapped: a context error in it would pass for the caller's own.
-	return fmt.Errorf("%w: %s", ErrUnavailable, err.Error())
+	// A server that does not know a command, such as AUTH, repeats its arguments.
+	text, _, _ := strings.Cut(err.Error(), ", with args beginning with")
+	if isFault(err) {
+		return fmt.Errorf("%w: %s", errFault, text)
+	}
+	return fmt.Errorf("%w: %s", ErrUnavailable, text)
 }

@@ -19,7 +19,9 @@ type health struct {
 	outages atomic.Uint64
 
 	changing sync.Mutex
-	told     chan struct{} // closed once the latest change has been told; guarded by changing
+	told     chan struct{}   // closed once the latest change has been told; guarded by changing
+	spell    context.Context // ends when the outage ends or narrows; guarded by changing
+	endSpell context.CancelFunc
 }
 
 // outage is immutable. It begins by covering every key; in a cluster, probes then narrow it to the
@@ -60,10 +62,28 @@ func (h *health) revise(known, revised *outage) bool {
 	if h.life.Err() != nil || !h.outage.CompareAndSwap(known, revised) {
 		return false
 	}
+	if h.spell != nil && (revised == nil || revised.only != known.only) {
+		h.endSpell()
+		h.spell = nil
+	}
 	if revised == nil {
 		h.announce(nil)
 	}
 	return true
+}
+
+// whileCovered returns a context that ends when Redis may serve the key again, or with Close. It
+// returns nil if no outage covers the key now.
+func (h *health) whileCovered(key string) context.Context {
+	h.changing.Lock()
+	defer h.changing.Unlock()
+	if !h.outage.Load().covers(key) {
+		return nil
+	}
+	if h.spell == nil {
+		h.spell, h.endSpell = context.WithCancel(h.life)
+	}
+	return h.spell
 }
 
 // announce needs h.changing. It tells from a goroutine of its own, so that a slow log or hook holds

@@ -40,6 +40,7 @@ type batch struct {
 	answered chan struct{}
 	results  []valkey.ValkeyResult
 	err      error // why there are no results
+	closed   bool  // the limiter was, by the time of the answer
 }
 
 // pending is a call on its way. With no batch, it was never sent, because of err.
@@ -75,10 +76,14 @@ func (p pending) result() (valkey.ValkeyResult, error) {
 }
 
 func (b *batch) errorOf(call int) error {
-	if b.err != nil {
-		return b.err
+	err := b.err
+	if err == nil {
+		err = classify(b.results[call].Error())
 	}
-	return classify(b.results[call].Error())
+	if err != nil && b.closed {
+		return ErrClosed
+	}
+	return err
 }
 
 // submit never blocks on the network. It sends nothing that an outage covers.
@@ -128,7 +133,7 @@ func (l *link) fly(b *batch, busy bool, begun time.Time) {
 // land answers the batch, unless it has been. An outage begins before any caller hears of it.
 func (l *link) land(b *batch, era uint64, results []valkey.ValkeyResult, err error) {
 	b.answer.Do(func() {
-		b.results, b.err = results, err
+		b.results, b.err, b.closed = results, err, l.life.Err() != nil
 		var cause error
 		var failed []string
 		for i := range b.calls {

@@ -35,12 +35,12 @@ func TestARefusalOnItsWayDuringARefundIsVoid(t *testing.T) {
 	refused := reply(appendNumbers([]byte{0}, 1, 0, 1, 5e6, 5e6))
 	for _, refunded := range []bool{false, true} {
 		memory := newRefusals()
-		_, ticket, _ := memory.recall(p, "k", 1, 0)
+		_, ticket, _ := memory.recall(p, "k", &request{n: 1}, 0)
 		if refunded {
 			memory.void("k")
 		}
 		memory.remember(ticket, p, "k", 1, refused, 0, 0)
-		_, _, known := memory.recall(p, "k", 1, 0)
+		_, _, known := memory.recall(p, "k", &request{n: 1}, 0)
 		assert.Equal(t, !refunded, known)
 	}
 }

@@ -68,9 +68,9 @@ func TestNoErrorAboutAURLShowsItsPassword(t *testing.T) {
 	}
 }
 
-func requireFault(t *testing.T, url, want string) {
+func requireFault(t *testing.T, url, want string, opts ...redislimit.Option) {
 	t.Helper()
-	l := open(t, url, "test", slow(1), redislimit.WithTimeout(20*time.Second))
+	l := open(t, url, "test", slow(1), append(opts, redislimit.WithTimeout(20*time.Second))...)
 	for range 2 {
 		_, err := l.Take(t.Context(), "k", 1)
 		require.ErrorContains(t, err, want)
@@ -87,7 +87,29 @@ func TestAWrongPasswordIsAnErrorAndNoOutage(t *testing.T) {
 	assert.Equal(t, 1, passes(t, open(t, "redis://:s3cret%2F%40@"+server.Addr+"/3", "test", slow(1), strict()...), "k", 2))
 
 	echoing := redistest.Start(t, `rename-command AUTH ""`)
-	requireFault(t, "redis://:s3cret@"+echoing.Addr+"?protocol=2", "unknown command")
+	requireFault(t, "redis://:"+strings.Repeat("s3cret", 30)+"@"+echoing.Addr+"?protocol=2", "unknown command")
+	requireFault(t, echoing.URL()+"?protocol=2", "unknown command", redislimit.WithClientOptions(func(o *valkey.ClientOption) {
+		o.AuthCredentialsFn = func(valkey.AuthCredentialsContext) (valkey.AuthCredentials, error) {
+			return valkey.AuthCredentials{Password: "s3cret"}, nil
+		}
+	}))
+}
+
+func TestCloseDoesNotWaitForAFrozenServer(t *testing.T) {
+	server := redistest.Start(t)
+	l := open(t, server.URL(), "test", slow(1), redislimit.WithTimeout(20*time.Second), redislimit.WithFailurePolicy(redislimit.AdmitAll))
+	take(t, l, "k", 1)
+	server.Freeze()
+	inFlight := make(chan error)
+	go func() {
+		_, err := l.Take(t.Context(), "k", 1)
+		inFlight <- err
+	}()
+	time.Sleep(20 * ms)
+	start := time.Now()
+	require.NoError(t, l.Close())
+	assert.Less(t, time.Since(start), slack)
+	require.ErrorIs(t, <-inFlight, redislimit.ErrClosed)
 }
 
 // behindTLS puts TLS in front of a server, which may have been built without it.

@@ -18,6 +18,7 @@ type plan struct {
 	members  []member
 	capacity int64  // the largest request that can pass
 	stateful bool   // whether any member is kept in Redis
+	graded   bool   // whether a member's wait for one cost cannot be worked out from its reply to another
 	encoded  string // those members, as the stored value begins
 
 	// A key is carried from one rule to the next when it is next used, as of the time of the change.
@@ -47,6 +48,7 @@ func newPlan(rule sluice.Rule, before *plan, now time.Duration) (*plan, error) {
 		}
 		p.members = append(p.members, m)
 		p.capacity, p.stateful = min(p.capacity, m.capacity), p.stateful || m.kind != stateless
+		p.graded = p.graded || m.kind >= weightedWindow
 		return leaf
 	})
 	if err != nil {

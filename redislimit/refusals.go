@@ -10,6 +10,10 @@ import (
 // machine's Refund or Reset goes unseen.
 const refusalMemory = time.Second
 
+// maxSwitches is how often in a row a refused key may change its cost, and have Redis work out the exact
+// wait for it. After that it is a flood, and a larger cost is told to wait until the key is as new.
+const maxSwitches = 8
+
 // refusals answers again, without Redis, what Redis has just refused. A nil *refusals remembers nothing.
 type refusals struct {
 	table *table[atomic.Pointer[refusal]]
@@ -23,6 +27,7 @@ type refusal struct {
 	plan     *plan
 	reply    reply
 	least    int64 // it holds for this n or more
+	switches int
 	epoch    uint32
 	received time.Duration
 	until    time.Duration
@@ -52,23 +57,28 @@ func (r *refusal) holds(p *plan, t ticket, n int64, at time.Duration) bool {
 	return r != nil && at < r.until && size(n) >= r.least && r.epoch == t.epoch && r.plan.sameAs(p)
 }
 
-// recall returns the reading that refuses n, if there is one.
-func (r *refusals) recall(p *plan, id string, n int64, now time.Duration) (reading, ticket, bool) {
+// recall returns the reading that refuses the request, if there is one.
+func (r *refusals) recall(p *plan, id string, req *request, now time.Duration) (reading, ticket, bool) {
 	if r == nil {
 		return reading{}, ticket{}, false
 	}
 	set := r.table.setOf(id)
 	t := ticket{set: set, epoch: r.epochs[set].Load()}
-	if slot := r.table.find(set, id); slot != nil {
-		known := slot.Load()
-		if known.holds(p, t, n, now) {
-			return known.reply.after(max(now-known.received, 0)), t, true
-		}
-		if known.holds(p, t, n, now-refusalMemory) {
+	slot := r.table.find(set, id)
+	if slot == nil {
+		return reading{}, t, false
+	}
+	known := slot.Load()
+	if !known.holds(p, t, req.n, now) {
+		if known.holds(p, t, req.n, now-refusalMemory) {
 			t.lapsed = known
 		}
+		return reading{}, t, false
 	}
-	return reading{}, t, false
+	aged := known.reply.after(max(now-known.received, 0))
+	aged.larger = size(req.n) > known.least
+	onlyRedisKnowsTheWait := aged.larger && p.graded && p.fits(req.n)
+	return aged, t, !onlyRedisKnowsTheWait || known.switches >= maxSwitches && !req.atOnce
 }
 
 // remember counts from when the call was sent, so that the refusal never outlasts its RetryAfter.
@@ -81,9 +91,18 @@ func (r *refusals) remember(t ticket, p *plan, id string, n int64, answer reply,
 	if until <= received {
 		return
 	}
-	if slot := r.table.hold(t.set, id, received, until); slot != nil && !slot.Load().holds(p, t, n, until) {
-		slot.Store(&refusal{plan: p, reply: answer, least: size(n), epoch: t.epoch, received: received, until: until})
+	slot := r.table.hold(t.set, id, received, until)
+	if slot == nil {
+		return
 	}
+	fresh := &refusal{plan: p, reply: answer, least: size(n), epoch: t.epoch, received: received, until: until}
+	switch old := slot.Load(); {
+	case old.holds(p, t, n, until) && (!p.graded || old.least == fresh.least):
+		return // it says as much, for longer
+	case old != nil && received < old.until && old.least != fresh.least:
+		fresh.switches = old.switches + 1
+	}
+	slot.Store(fresh)
 }
 
 // scoutOrFollow lets one take of a flood go to Redis when the refusal lapses, and not all who come during

@@ -65,6 +65,28 @@ func TestARememberedRefusalHoldsOnlyForThatCostOrMore(t *testing.T) {
 	assert.True(t, take(t, l, "k", 9).Allowed)
 }
 
+func TestALargerCostIsToldItsOwnWait(t *testing.T) {
+	server := redistest.Start(t)
+	for _, rule := range conformance.SixRules(5, time.Minute) {
+		clock, option := stoppedClock()
+		l, state := open(t, server.URL(), freshName(), rule, strict(option)...), model.New(rule)
+		for range 5 {
+			state, _ = state.Take(clock.Advance(time.Second), 1)
+			take(t, l, "k", 1)
+		}
+		for _, n := range []int64{1, 3, 3, 2, 6, 4} {
+			assert.Equal(t, ceiled(state.Peek(clock.Now(), n)), take(t, l, "k", n), "%v, n = %d", rule, n)
+		}
+
+		before := server.ScriptCalls()
+		for i := range int64(1000) {
+			n := 1 + i%5
+			require.GreaterOrEqual(t, take(t, l, "k", n).RetryAfter, state.Peek(clock.Now(), n).RetryAfter)
+		}
+		assert.LessOrEqual(t, server.ScriptCalls()-before, 10, "a flood of changing costs, on %v", rule)
+	}
+}
+
 func TestGivingBackOrChangingTheRuleClearsARefusal(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
@@ -112,7 +134,7 @@ func TestARememberedRefusalNeverChangesAVerdict(t *testing.T) {
 			var want sluice.Decision
 			state, want = state.Take(now, n)
 			require.Equal(t, want.Allowed, got.Allowed)
-			require.LessOrEqual(t, got.RetryAfter, ceiled(want).RetryAfter)
+			require.GreaterOrEqual(t, got.RetryAfter, ceiled(want).RetryAfter, "a retry would come too soon")
 			require.Equal(t, want.RetryAfter == sluice.Never, got.RetryAfter == sluice.Never)
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,7 @@ type store struct {
 	refusals *refusals
 	accounts *table[account] // nil without leases
 	waiters  gate.Gate[string, line]
+	booking  sync.RWMutex // read-held by each waiter who may hold a booking
 
 	policy    FailurePolicy
 	local     sluice.Store // the fallback
@@ -225,11 +227,11 @@ func (s *store) Reset(ctx context.Context, key string) error {
 	return err
 }
 
-// Close gives back the unspent units of leases, and closes the connections of [Open]. A client that
+// Close gives back waiters' bookings and the unspent units of leases, and closes the connections of [Open]. A client that
 // was given to [New] stays open. Later calls, and waiters, get [ErrClosed]. The error is always nil.
 func (s *store) Close() error {
 	if s.closed.CompareAndSwap(false, true) {
-		s.wakeAll()
+		s.dismissWaiters()
 		s.returnLeases()
 		s.end()
 		s.link.disconnect()

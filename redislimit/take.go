@@ -27,7 +27,7 @@ func (s *store) decide(ctx context.Context, p *plan, id string, req *request, d 
 		if leasable && s.fromLease(p, id, req, now, d, paid) {
 			return nil
 		}
-		known, ticket, refused := s.refusals.recall(p, id, req.n, now)
+		known, ticket, refused := s.refusals.recall(p, id, req, now)
 		if refused {
 			if refusal := p.decide(req, known, false); refusal.RetryAfter > req.patience {
 				*d = refusal

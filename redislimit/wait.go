@@ -112,23 +112,42 @@ func (w *waiter) try(ctx context.Context, verb verb) (passed bool, retryAfter ti
 		w.wasReset()
 		req.patience = max(timeLeft(), 0)
 	}
-	var paid receipt
-	var d sluice.Decision
-	if err = w.decide(ctx, p, w.id, &req, &d, &paid); errors.Is(err, ErrUnavailable) {
+	d, err := w.byRedis(ctx, p, &req)
+	if errors.Is(err, ErrUnavailable) {
 		d, err = w.byPolicy(ctx, p, verb, err)
 	}
-	switch {
-	case err != nil:
-		return false, 0, err
-	case !d.Allowed && d.RetryAfter > timeLeft():
-		return false, 0, sluice.ErrWouldMissDeadline
-	case paid.booked() == 0:
-		return d.Allowed && verb == verbTake, d.RetryAfter, nil
+	if err == nil && !d.Allowed && d.RetryAfter > max(timeLeft(), 0) {
+		err = sluice.ErrWouldMissDeadline
 	}
-	if passed, err = w.awaitTurn(ctx, p, paid.booked()); !passed {
+	return err == nil && d.Allowed && verb == verbTake, d.RetryAfter, err
+}
+
+// byRedis makes an attempt, and sleeps out the turn that it books, if any. A turn that is given up is
+// a refusal with no wait.
+func (w *waiter) byRedis(ctx context.Context, p *plan, req *request) (d sluice.Decision, err error) {
+	if req.patience > 0 {
+		w.booking.RLock()
+		defer w.booking.RUnlock()
+		if w.closed.Load() {
+			return d, ErrClosed
+		}
+	}
+	var paid receipt
+	if err = w.decide(ctx, p, w.id, req, &d, &paid); err != nil || paid.booked() == 0 {
+		return d, err
+	}
+	if d.Allowed, err = w.awaitTurn(ctx, p, paid.booked()); !d.Allowed {
 		w.unbook(p, w.id, w.n, paid)
 	}
-	return passed, 0, err
+	return d, err
+}
+
+// dismissWaiters wakes every sleeper, who must find the store closed, and waits until their bookings
+// are back.
+func (s *store) dismissWaiters() {
+	s.wakeAll()
+	s.booking.Lock()
+	defer s.booking.Unlock()
 }
 
 // awaitTurn sleeps until a booking is due. It stops early if the rule changes or the key is reset.
@@ -152,15 +171,19 @@ func (w *waiter) byPolicy(ctx context.Context, p *plan, verb verb, cause error) 
 	if w.policy != FallBack {
 		return w.askPolicy(ctx, p, w.key, request{n: w.n}, nil, cause)
 	}
+	covered := w.link.whileCovered(w.prefix + w.id)
+	if covered == nil {
+		return sluice.Decision{}, nil // Redis is back already
+	}
 	w.fallbacks.Add(1)
-	ctx, cancel := context.WithCancel(ctx)
+	local, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(w.link.life, cancel)()
-	switch err := w.local.WaitN(ctx, w.key, w.n); {
+	defer context.AfterFunc(covered, cancel)()
+	switch err := w.local.WaitN(local, w.key, w.n); {
 	case errors.Is(err, sluice.ErrNeverFits): // too large for this machine's share, but not for the rule
 		return sluice.Decision{RetryAfter: outageRetry}, nil
-	case err != nil && w.closed.Load():
-		return sluice.Decision{}, ErrClosed
+	case err != nil && covered.Err() != nil:
+		return sluice.Decision{}, nil // to try again, or to hear of Close
 	default:
 		return sluice.Decision{Allowed: err == nil}, err
 	}

@@ -160,6 +160,36 @@ func TestAWaiterCancelledWhileItsCallIsOnItsWayCostsNothing(t *testing.T) {
 	assert.EqualValues(t, 4, peek(t, l, "k", 1).Remaining)
 }
 
+func TestAWaiterLeavesTheFallbackWhenRedisIsBack(t *testing.T) {
+	server := redistest.Start(t)
+	server.Kill()
+	l := open(t, server.URL(), "test", slow(10), redislimit.WithFallbackShare(10), redislimit.WithTimeout(20*time.Second))
+	require.Equal(t, 1, passes(t, l, "k", 2))
+	result := waiting(t.Context(), t, l, 1, 0)
+	server.Restart()
+	redistest.Await(t, "the waiter has gone", func() bool { return len(result) > 0 })
+	require.NoError(t, <-result)
+	assert.EqualValues(t, 9, peek(t, l, "k", 1).Remaining)
+}
+
+func TestCloseDismissesWaitersAtNoCost(t *testing.T) {
+	server := redistest.Start(t)
+	_, frozen := stoppedClock()
+	l := machine(t, server, slow(1), frozen)
+	take(t, l, "k", 1)
+	result := waiting(t.Context(), t, l, 1, 0)
+	awaitBooking(t, l, 2*time.Hour)
+	require.NoError(t, l.Close())
+	assert.Equal(t, time.Hour, peek(t, machine(t, server, slow(1), frozen), "k", 1).RetryAfter)
+	require.ErrorIs(t, <-result, redislimit.ErrClosed)
+
+	fallenBack := open(t, downURL(t), "test", slow(1))
+	take(t, fallenBack, "k", 1)
+	result = waiting(t.Context(), t, fallenBack, 1, 0)
+	require.NoError(t, fallenBack.Close())
+	require.ErrorIs(t, <-result, redislimit.ErrClosed)
+}
+
 func TestTakeAllAcrossRedisAndMemory(t *testing.T) {
 	firm := machine(t, redistest.Start(t), slow(10))
 	users := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](slow(5))))
