@@ -11,7 +11,7 @@ import (
 
 const (
 	// A shard splits when its keys take more than this, so that a rebuild is over in microseconds.
-	maxShardBytes = 32 << 10
+	maxShardBytes = 24 << 10
 
 	// Fewer keys than this would give eviction too little to choose from.
 	minKeysToSplit = 64
