@@ -15,7 +15,16 @@ type booking struct {
 
 	// A bucket that had room sooner than another is charged for the later time, or it would regain the
 	// units before they were spent. These are its words before and after that postponement.
-	postponed [maxMembers]struct{ from, to uint64 }
+	postponed *[maxMembers]postponement // nil if there was none
+}
+
+type postponement struct{ from, to uint64 }
+
+func (b *booking) postponement(i int) postponement {
+	if b.postponed == nil {
+		return postponement{}
+	}
+	return b.postponed[i]
 }
 
 func (b *booking) open() bool { return b.row.plan != nil }
@@ -37,7 +46,10 @@ func (b *booking) book(r row, n int64, start time.Duration) bool {
 	}
 	for i := range members {
 		if m := &members[i]; isBucket(m) && ready[i] < b.due && !r.persist(m, func(state []word.Word, seen uint64) bool {
-			b.postponed[i].from, b.postponed[i].to = seen, m.meter.Postponed(seen, n, b.due)
+			if b.postponed == nil {
+				b.postponed = new([maxMembers]postponement)
+			}
+			b.postponed[i] = postponement{seen, m.meter.Postponed(seen, n, b.due)}
 			return state[0].CompareAndSwap(seen, b.postponed[i].to)
 		}) {
 			return false
@@ -64,7 +76,8 @@ func (b *booking) without(i int, m *member, seen uint64) uint64 {
 	if !b.open() || !isBucket(m) {
 		return seen
 	}
-	return m.meter.Without(seen-min(seen, b.postponed[i].to-b.postponed[i].from), b.n)
+	postponed := b.postponement(i)
+	return m.meter.Without(seen-min(seen, postponed.to-postponed.from), b.n)
 }
 
 // cancel gives back what the booking still holds, if there is one.
@@ -78,7 +91,7 @@ func (b *booking) cancel() {
 
 func (b *booking) cancelIn(r row) {
 	for i, p := 0, r.plan; r.plan == p && i < len(p.members); i++ {
-		m, postponed := &p.members[i], b.postponed[i]
+		m, postponed := &p.members[i], b.postponement(i)
 		if isBucket(m) && r.persist(m, func(state []word.Word, seen uint64) bool {
 			return seen != postponed.to || state[0].CompareAndSwap(seen, postponed.from)
 		}) {

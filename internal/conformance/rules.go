@@ -6,6 +6,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/replay"
 	"github.com/sluice/sluice/internal/model"
 )
 
@@ -23,14 +24,7 @@ const (
 
 // SixRules returns each algorithm at one rate, with its defaults.
 func SixRules(limit int64, per time.Duration) []sluice.Rule {
-	return []sluice.Rule{
-		sluice.TokenBucket{Limit: limit, Per: per},
-		sluice.LeakyBucket{Limit: limit, Per: per},
-		sluice.FixedWindow{Limit: limit, Per: per},
-		sluice.SlidingWindow{Limit: limit, Per: per},
-		sluice.SlidingLog{Limit: limit, Per: per},
-		sluice.WeightedWindow{Limit: limit, Per: per},
-	}
+	return replay.Six(limit, per)
 }
 
 // BoundRules returns the extreme rules that every store must accept.

@@ -1,12 +1,11 @@
 // Package gate lets the goroutines that wait on a key take their turns in order of arrival.
 //
 // Only the one whose turn it is holds a timer, so waiters cost time in proportion to their number.
-// Channels and timers belong to one wait each and no mutex is held while sleeping, as
+// No channel or timer outlasts the waits that overlap it, and no mutex is held while sleeping, as
 // testing/synctest requires.
 package gate
 
 import (
-	"container/list"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -30,11 +29,34 @@ type Gate[K comparable, S any] struct {
 type Queue[S any] struct {
 	mu      sync.Mutex
 	state   S
-	waiting list.List // of chan struct{}, closed to give the turn
-	held    bool      // it is somebody's turn
+	waiting waiter  // the ends of a circular list
+	holder  *waiter // the place from which the turn was last given
+	spare   *waiter // for reuse while the queue is held, so that a busy one allocates nothing
+	held    bool    // it is somebody's turn
 	removed bool
 	kicked  bool
 	wake    chan struct{} // of the sleeper, if there is one
+}
+
+type waiter struct {
+	turn       chan struct{} // buffered, and sent to once
+	prev, next *waiter
+}
+
+func (q *Queue[S]) push() *waiter {
+	w := q.spare
+	if w == nil {
+		w = &waiter{turn: make(chan struct{}, 1)}
+	}
+	q.spare = w.next
+	w.prev, w.next = q.waiting.prev, &q.waiting
+	w.prev.next, w.next.prev = w, w
+	return w
+}
+
+func (w *waiter) unlink() {
+	w.prev.next, w.next.prev = w.next, w.prev
+	w.prev, w.next = nil, nil
 }
 
 // Empty reports whether no key has a queue. It is one atomic load.
@@ -65,22 +87,21 @@ func (g *Gate[K, S]) Enter(ctx context.Context, key K) (q *Queue[S], queued bool
 		q.mu.Unlock()
 		return q, false, nil
 	}
-	turn := make(chan struct{})
-	place := q.waiting.PushBack(turn)
+	w := q.push()
 	q.mu.Unlock()
 
 	select {
-	case <-turn:
+	case <-w.turn:
 		return q, true, nil
 	case <-ctx.Done():
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	select {
-	case <-turn:
+	case <-w.turn:
 		g.pass(key, q, false)
 	default:
-		q.waiting.Remove(place)
+		w.unlink()
 	}
 	return nil, true, ctx.Err()
 }
@@ -96,7 +117,9 @@ func (g *Gate[K, S]) lock(key K) *Queue[S] {
 	for {
 		q, _ := g.queues.Load().LoadOrCompute(key, func() *Queue[S] {
 			g.open.Add(1)
-			return new(Queue[S])
+			q := new(Queue[S])
+			q.waiting.prev, q.waiting.next = &q.waiting, &q.waiting
+			return q
 		})
 		q.mu.Lock()
 		if !q.removed {
@@ -115,10 +138,17 @@ func (g *Gate[K, S]) Leave(key K, q *Queue[S], linger bool) {
 }
 
 func (g *Gate[K, S]) pass(key K, q *Queue[S], linger bool) {
-	if next := q.waiting.Front(); next != nil {
-		close(q.waiting.Remove(next).(chan struct{}))
+	// The one who leaves has had its turn, so its place can serve again.
+	if q.holder != nil {
+		q.holder.next, q.spare, q.holder = q.spare, q.holder, nil
+	}
+	if next := q.waiting.next; next != &q.waiting {
+		next.unlink()
+		q.holder = next
+		next.turn <- struct{}{}
 		return
 	}
+	q.spare = nil
 	q.held = false
 	if !linger {
 		q.removed = true
