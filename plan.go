@@ -19,11 +19,12 @@ const maxMembers = 16
 
 // plan is a rule made ready to run on one clock. It is immutable and holds no state.
 type plan struct {
-	// quick is the capacity of a lone algorithm on the counter clock, which gets a lean first attempt;
+	// quick is the capacity of a lone algorithm on a quick clock, which gets a lean first attempt;
 	// else 0. That algorithm is either meter or ring.
-	quick uint64
-	meter *atomic.Meter
-	ring  sliding.Algorithm
+	quick   uint64
+	meter   *atomic.Meter
+	ring    sliding.Algorithm
+	counted bool // the clock reads the cycle counter
 
 	clock     *clock.Clock
 	members   []member
@@ -53,12 +54,12 @@ func Validate(rule Rule) error {
 }
 
 func compile(rule Rule, c *clock.Clock) (*plan, error) {
-	p := &plan{clock: c, capacity: math.MaxInt64, stateless: true}
+	p := &plan{clock: c, counted: c.Counted(), capacity: math.MaxInt64, stateless: true}
 	if err := p.add(rule, 0); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalidRule, err)
 	}
 	p.rule = cloneRule(rule)
-	if m := &p.members[0]; len(p.members) == 1 && !p.stateless && c.Counted() {
+	if m := &p.members[0]; len(p.members) == 1 && !p.stateless && c.Quick() {
 		p.quick, p.meter = uint64(p.capacity), m.meter
 		p.ring, _ = m.algorithm.(sliding.Algorithm)
 	}

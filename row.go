@@ -35,9 +35,12 @@ func (r *row) allow(n int64) bool {
 	if p := r.plan; uint64(n-1) < p.quick {
 		head := &r.state[0]
 		seen := head.Load()
-		now, ok := clock.Scale(clock.Counter())
+		// This is p.clock.Now, whose call alone would cost a tenth of the time.
+		now, scaled := clock.Scale(clock.Counter())
+		if !scaled {
+			now = p.clock.Now()
+		}
 		switch {
-		case !ok:
 		case p.meter != nil:
 			mark := p.meter.Mark(now)
 			if r.stripes != nil && r.stripes.Spend(mark, n) {
@@ -74,7 +77,11 @@ type receipt struct {
 func (r *row) judge(n int64, mode step.Mode) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	if p := r.plan; p.quick != 0 && r.stripes == nil {
 		seen := r.state[0].Load()
-		if now, ok := clock.Scale(clock.Counter()); ok && seen != word.Moved && now < r.expires {
+		now, scaled := clock.Scale(clock.Counter())
+		if !scaled {
+			now = p.clock.Now()
+		}
+		if seen != word.Moved && now < r.expires {
 			m := &p.members[0]
 			if meter := p.meter; meter != nil && mode == step.Take && uint64(n-1) < p.quick {
 				mark := meter.Mark(now)
@@ -89,7 +96,7 @@ func (r *row) judge(n int64, mode step.Mode) (by Rule, outcome step.Outcome, rem
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
 			if outcome == step.Again {
 				word.Backoff(1)
-			} else if !m.inDoubt(outcome, wait, mode) {
+			} else if !p.counted || !m.inDoubt(outcome, wait, mode) {
 				return m.rule, outcome, remaining, wait, resetAfter
 			}
 		}
@@ -124,7 +131,7 @@ func (r *row) judgeFully(n int64, mode step.Mode, taken *receipt) (by Rule, outc
 		}
 		m := &p.members[0]
 		outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
-		if m.inDoubt(outcome, wait, mode) && p.clock.Counted() {
+		if m.inDoubt(outcome, wait, mode) && p.counted {
 			now = p.clock.Ordered()
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
 		}

@@ -81,7 +81,7 @@ func judgeAll(r row, n int64, mode step.Mode, taken *receipt) (by Rule, outcome 
 		taken.plan = r.plan
 		var t tally
 		ok := r.look(&t, &snap, n, mode&^(step.Write|step.Force), nil)
-		if ok && members[t.tightest].inDoubt(t.outcome(), t.wait, mode) && r.plan.clock.Counted() {
+		if ok && members[t.tightest].inDoubt(t.outcome(), t.wait, mode) && r.plan.counted {
 			snap.now = r.plan.clock.Ordered()
 			ok = r.look(&t, &snap, n, mode&^step.Write, nil)
 		}

@@ -47,6 +47,10 @@ func (c *Clock) Origin() time.Time { return c.origin }
 // Manual reports whether the time is the user's, which may be read only inside the user's own calls.
 func (c *Clock) Manual() bool { return c.manual }
 
+// Quick reports whether a hot path may read this clock as Scale(Counter()), and call Now only if that
+// fails. Such a clock is the process's own, which neither steps back nor leaps ahead.
+func (c *Clock) Quick() bool { return c.counted || !hasCounter && c.source == nil }
+
 // Counted reports whether the clock reads the cycle counter. The CPU may do that some nanoseconds
 // before loads that precede it have finished; [Clock.Ordered] does not.
 func (c *Clock) Counted() bool { return c.counted }

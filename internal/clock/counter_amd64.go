@@ -7,6 +7,8 @@ import (
 	"sync"
 )
 
+const hasCounter = true
+
 // Counter reads the CPU's cycle counter.
 func Counter() uint64
 

@@ -2,7 +2,9 @@
 
 package clock
 
-// Counter stands in for the cycle counter, which no clock of this build is [Clock.Counted] to read.
+const hasCounter = false
+
+// Counter stands in for the cycle counter. No line is ever drawn in this build, so [Scale] always fails.
 func Counter() uint64 { return 0 }
 
 func fence() {}
