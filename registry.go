@@ -75,7 +75,16 @@ func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), op
 
 // Take is [Limiter.Take] for key.
 func (g *Registry) Take(ctx context.Context, key string, n int64) (d Decision, err error) {
-	d.set(g.judge(ctx, key, n, step.Take, &err))
+	// The first half of judge, without its call: this is the verb that services run on.
+	g.sweeper.Ride()
+	if c := g.cells.Load(key); c != nil {
+		if r := c.load(); r != nil {
+			if d.set(r.judge(n, step.Take)); d.Rule != nil {
+				return d, nil
+			}
+		}
+	}
+	d.set(g.judgeFully(ctx, key, n, step.Take, nil, &err))
 	return d, err
 }
 

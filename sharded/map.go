@@ -35,19 +35,22 @@ func NewMap[V comparable]() *Map[V] {
 	return m
 }
 
-func (m *Map[V]) place(key string) (*xsync.MapOf[hashedKey, V], hashedKey) {
-	// xxhash takes odd bytes one by one, in a loop that the CPU mispredicts; a shard can be picked without them.
-	whole := key
+// shardIndex leaves out a key's odd first bytes, which xxhash would take one by one in a loop that the
+// CPU mispredicts.
+func shardIndex(key string) uint64 {
 	if len(key) >= 8 {
-		whole = key[len(key)%8:]
+		key = key[len(key)%8:]
 	}
-	return m.shards[xxhash.Sum64String(whole)%mapShards], hashedKey{maphash.String(m.seed, key), key}
+	return xxhash.Sum64String(key) % mapShards
+}
+
+func (m *Map[V]) place(key string) (*xsync.MapOf[hashedKey, V], hashedKey) {
+	return m.shards[shardIndex(key)], hashedKey{maphash.Comparable(m.seed, key), key}
 }
 
 // Load returns the key's value, or the zero value.
 func (m *Map[V]) Load(key string) V {
-	shard, hashed := m.place(key)
-	value, _ := shard.Load(hashed)
+	value, _ := m.shards[shardIndex(key)].Load(hashedKey{maphash.Comparable(m.seed, key), key})
 	return value
 }
 
