@@ -13,7 +13,7 @@ MEASURE = go run ./cmd/measure -count $(COUNT) -scale $(SCALE)
 
 # The quick rows, with benchstat's tables. It writes only to out/.
 bench:
-	@echo "Building; the first run also downloads the peers."
+	@echo "The first run downloads and compiles the peers, which takes a minute or two."
 	@$(MEASURE) -bench "$$BENCH"
 
 # Every row and the simulations, into ../results. A failed run leaves the last one in place.

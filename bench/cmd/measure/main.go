@@ -15,10 +15,12 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/klauspost/cpuid/v2"
 
+	"github.com/sluice/sluice/bench/internal/raw"
 	"github.com/sluice/sluice/internal/clock"
 )
 
@@ -33,7 +35,7 @@ var (
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := measure(ctx)
 	stop()
 	if err != nil {
@@ -56,8 +58,8 @@ func measure(ctx context.Context) error {
 	defer func() { _ = os.RemoveAll(binaries) }()
 
 	r := runner{binaries: binaries, started: time.Now()}
-	for _, j := range jobs {
-		if err := r.build(ctx, j); err != nil {
+	for _, clock := range []string{raw.DefaultClock, raw.PortableClock} {
+		if err := r.build(ctx, clock, jobs); err != nil {
 			return err
 		}
 	}

@@ -6,8 +6,10 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,20 +27,28 @@ func (r *runner) progress(format string, args ...any) {
 	log.Printf("[%3.0f s] %s", time.Since(r.started).Seconds(), fmt.Sprintf(format, args...))
 }
 
+// binary is where go test -c puts a job's package. On Windows, exec adds the .exe.
 func (r *runner) binary(j job) string {
-	return filepath.Join(r.binaries, j.clock+"-"+j.dir+".exe")
+	return filepath.Join(r.binaries, j.clock, path.Base(path.Join("bench", j.dir))+".test")
 }
 
-func (r *runner) build(ctx context.Context, j job) error {
-	if _, err := os.Stat(r.binary(j)); err == nil {
+// build compiles all of one clock's packages at once, which keeps every core busy on a cold cache.
+func (r *runner) build(ctx context.Context, clock string, jobs []job) error {
+	var packages []string
+	for _, j := range jobs {
+		if j.clock == clock && !slices.Contains(packages, "./"+j.dir) {
+			packages = append(packages, "./"+j.dir)
+		}
+	}
+	if len(packages) == 0 {
 		return nil
 	}
-	r.progress("building %s, %s clock", filepath.Join("bench", j.dir), j.clock)
-	args := []string{"test", "-c", "-vet=off", "-o", r.binary(j)}
-	if j.clock == raw.PortableClock {
+	r.progress("building for the %s clock", clock)
+	args := []string{"test", "-c", "-vet=off", "-o", filepath.Join(r.binaries, clock) + string(filepath.Separator)}
+	if clock == raw.PortableClock {
 		args = append(args, "-tags=sluice_noasm")
 	}
-	return show(ctx, "go", append(args, "./"+j.dir)...)
+	return show(ctx, "go", append(args, packages...)...)
 }
 
 // show runs a program on our own output.
