@@ -23,6 +23,14 @@ import (
 
 var keyStoreKinds = []storeKind{keyedKind, registryKind}
 
+// scaled returns a size for a test of one goroutine, which the race detector only slows down.
+func scaled(size int) int {
+	if testing.Short() {
+		return size / 5
+	}
+	return size
+}
+
 func liveHeap() int64 {
 	runtime.GC()
 	runtime.GC()
@@ -33,6 +41,7 @@ func liveHeap() int64 {
 
 func TestMemoryComesBackAfterOneOffKeys(t *testing.T) {
 	for kind, keys := range map[*storeKind]int{&keyedKind: 1_000_000, &registryKind: 100_000} {
+		keys = scaled(keys)
 		t.Run(kind.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				store := sluice.Must(kind.build(sluice.TokenBucket{Limit: 10, Per: time.Minute}))
@@ -85,7 +94,7 @@ func TestTheCapForgivesNobody(t *testing.T) {
 }
 
 func TestAFloodNeitherFreesADrainedKeyNorShutsOutANewcomer(t *testing.T) {
-	const maxKeys = 5000
+	maxKeys := scaled(5000)
 	for _, rule := range rulesAndAll(100, time.Hour) {
 		t.Run(rule.String(), func(t *testing.T) {
 			clock := conformance.NewClock(midnight)

@@ -6,8 +6,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/replay"
 	"github.com/sluice/sluice/internal/model"
+	"github.com/sluice/sluice/internal/replay"
 )
 
 const (
