@@ -21,9 +21,6 @@ import (
 type cell struct {
 	row    atomic.Pointer[row]
 	moving sync.Mutex
-
-	// spareUntil keeps sweeps off a key that is in use while its rule cannot be looked up.
-	spareUntil atomic.Int64
 }
 
 func (c *cell) load() *row {
@@ -61,35 +58,29 @@ func (c *cell) update(change func(next *row)) bool {
 func (c *cell) setPlan(p *plan, renew func(next *row), inherit inheritor) bool {
 	c.moving.Lock()
 	defer c.moving.Unlock()
-	var source []word.Word
-	var changed row
 	return c.update(func(next *row) {
-		// An update that has lost a race to a Refresh meets the state that it has already carried over.
-		if source == nil || &source[0] != &next.state[0] {
-			from, moved := next.plan, make([]word.Word, next.plan.words)
-			source, changed = next.state, *next
-			from.Move(moved, source)
-			next.recallLeases(moved)
-			changed.plan = p
-			renew(&changed)
-			// The clock is read after the move, so that no charge is later than the change.
-			inherit(changed.state, from, moved, p.clock.Latest())
-		}
-		*next = changed
+		// Only a Reset can make the update repeat, and then with a new state.
+		from, moved := next.plan, make([]word.Word, next.plan.words)
+		from.Move(moved, next.state)
+		next.recallLeases(moved)
+		next.plan = p
+		renew(next)
+		// The clock is read after the move, so that no charge is later than the change.
+		inherit(next.state, from, moved, p.clock.Latest())
 	})
 }
 
 // dropIfIdle empties the cell if its state has been the same as new for the grace, and if wanted still agrees.
 // It returns the row that it dropped, or nil.
-func (c *cell) dropIfIdle(now, grace time.Duration, wanted func(*cell, *row) bool) *row {
+func (c *cell) dropIfIdle(now, grace time.Duration, wanted func(*row) bool) *row {
 	idleAt := now - grace
-	if r := c.load(); r == nil || !wanted(c, r) || !r.plan.Idle(r.state, idleAt) {
+	if r := c.load(); r == nil || !wanted(r) || !r.plan.Idle(r.state, idleAt) {
 		return nil
 	}
 	c.moving.Lock()
 	defer c.moving.Unlock()
 	r := c.load()
-	if r == nil || !wanted(c, r) {
+	if r == nil || !wanted(r) {
 		return nil
 	}
 	moved := make([]word.Word, r.plan.words)

@@ -163,7 +163,7 @@ func (k *Keyed[K]) Stats() Stats {
 
 // point sets a zero row. As with a Decision, building one apart and copying it would stall the CPU.
 func (k *keyedRows) point(r *row, hash uint64, p *plan, state []word.Word) {
-	r.plan, r.state, r.home, r.hash, r.expires = p, state, k, hash, Never
+	r.plan, r.state, r.home, r.hash = p, state, k, hash
 }
 
 func (k *keyedRows) locate(hash uint64) (r row) {
@@ -184,7 +184,7 @@ func (k *keyedRows) judge(hash uint64, n int64, mode step.Mode) (by Rule, outcom
 	if p, state := k.table.Find(hash); state != nil && !p.clock.Manual() {
 		var r row
 		k.point(&r, hash, p, state)
-		return r.judge(n, mode)
+		return r.judge(n, mode, Never)
 	}
 	return k.judgeFully(hash, n, mode, nil)
 }

@@ -40,7 +40,7 @@ func New(rule Rule, opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &row{plan: p, home: &l.cell, expires: Never}
+	r := &row{plan: p, home: &l.cell}
 	l.renew(r)
 	l.cell.row.Store(r)
 	return l, nil
@@ -76,13 +76,13 @@ func (l *Limiter) AllowN(n int64) bool { return l.cell.row.Load().allow(n) }
 // Take charges n units if they fit, and says how things stand. If a [LeakyBucket] allows the request,
 // wait for the Decision's Delay before going ahead.
 func (l *Limiter) Take(n int64) (d Decision) {
-	d.set(l.cell.load().judge(n, step.Take))
+	d.set(l.cell.load().judge(n, step.Take, Never))
 	return d
 }
 
 // Peek reports whether Take(n) would pass, and charges nothing. Remaining and ResetAfter are as they stand.
 func (l *Limiter) Peek(n int64) (d Decision) {
-	d.set(l.cell.load().judge(n, step.Peek))
+	d.set(l.cell.load().judge(n, step.Peek, Never))
 	return d
 }
 
@@ -109,7 +109,7 @@ func (l *Limiter) WaitN(ctx context.Context, n int64) error {
 //
 // A bucket runs into debt, of up to a year's refill. A window counts up to Limit in its current slot.
 func (l *Limiter) Charge(n int64) time.Duration {
-	_, _, _, wait, _ := l.cell.load().judge(n, step.Charge)
+	_, _, _, wait, _ := l.cell.load().judge(n, step.Charge, Never)
 	return wait
 }
 

@@ -29,7 +29,7 @@ const minRuleCheck = 100 * time.Millisecond
 // ([WithMaxKeys]), keys that are [Blocked] or [Unlimited] give way, then idle ones; after that a new key
 // gets [ErrTooManyKeys].
 type Registry struct {
-	cells   *sharded.Map[*cell]
+	cells   *sharded.Map[*keyCell]
 	sweeper *sweep.Sweeper
 	clock   *clock.Clock
 	ruleFor func(ctx context.Context, key string) (Rule, error)
@@ -60,7 +60,7 @@ func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), op
 		return nil, err
 	}
 	g := &Registry{
-		cells:   sharded.NewMap[*cell](),
+		cells:   sharded.NewMap[*keyCell](),
 		clock:   s.clock,
 		ruleFor: ruleFor,
 		ruleTTL: s.ruleTTL,
@@ -69,7 +69,7 @@ func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), op
 	}
 	g.waiters.maxSleep = max(s.ruleTTL, minRuleCheck)
 	g.room.maxKeys = int64(s.maxKeys)
-	g.sweeper = sweep.New(s.clock, func() int { return int(g.room.keys.Load()) }, g.sweep)
+	g.sweeper = sweep.New(s.clock, lookTime, func() int { return int(g.room.keys.Load()) }, g.sweep)
 	return g, nil
 }
 
@@ -78,8 +78,8 @@ func (g *Registry) Take(ctx context.Context, key string, n int64) (d Decision, e
 	// The first half of judge, without its call: this is the verb that services run on.
 	g.sweeper.Ride()
 	if c := g.cells.Load(key); c != nil {
-		if r := c.load(); r != nil {
-			if d.set(r.judge(n, step.Take)); d.Rule != nil {
+		if expires, r := c.current(); r != nil {
+			if d.set(r.judge(n, step.Take, expires)); d.Rule != nil {
 				return d, nil
 			}
 		}
@@ -183,15 +183,12 @@ func (g *Registry) All() iter.Seq2[string, Decision] {
 	return func(yield func(string, Decision) bool) {
 		g.sweeper.Ride()
 		for key, c := range g.cells.All {
-			for held := c.load(); held != nil; held = c.load() {
-				r := trusted(held)
-				var d Decision
-				if d.set(r.judge(1, step.Peek)); d.Rule != nil {
-					if !yield(key, d) {
-						return
-					}
-					break
-				}
+			var d Decision
+			if r := c.load(); r != nil {
+				d.set(r.judge(1, step.Peek, Never))
+			}
+			if d.Rule != nil && !yield(key, d) {
+				return
 			}
 		}
 	}
@@ -205,19 +202,22 @@ func (g *Registry) held(key string) *row {
 	return nil
 }
 
-// trusted returns a copy of a row that serves even if its rule has expired.
-func trusted(r *row) row {
-	copied := *r
-	copied.expires = Never
-	return copied
+// trusted returns the key's row, and whether its rule has yet to expire.
+func (g *Registry) trusted(key string) (r *row, ok bool) {
+	c := g.cells.Load(key)
+	if c == nil {
+		return nil, false
+	}
+	expires, r := c.current()
+	return r, r != nil && g.clock.Now() < expires
 }
 
 // judge reports a failure through a pointer, so that its results can go straight into a Decision.
 func (g *Registry) judge(ctx context.Context, key string, n int64, mode step.Mode, failure *error) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	g.sweeper.Ride()
 	if c := g.cells.Load(key); c != nil {
-		if r := c.load(); r != nil {
-			if by, outcome, remaining, wait, resetAfter = r.judge(n, mode); outcome != step.Again {
+		if expires, r := c.current(); r != nil {
+			if by, outcome, remaining, wait, resetAfter = r.judge(n, mode, expires); outcome != step.Again {
 				return by, outcome, remaining, wait, resetAfter
 			}
 		}

@@ -4,13 +4,10 @@ package sluice
 
 import (
 	"math"
-	"strings"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"github.com/sluice/sluice/internal/sweep"
-	"github.com/sluice/sluice/internal/word"
 	"github.com/sluice/sluice/sharded"
 )
 
@@ -22,35 +19,13 @@ const (
 	// A search for room stops once it has freed one key in this many.
 	freeOneIn = 16
 
+	// lookTime is about what a search or a sweep spends on a key: two cache misses.
+	lookTime = 200 * time.Nanosecond
+
 	// After a search that ran out of keys, a flood of new ones is refused without another for this long
 	// for each key held. That keeps searching under a tenth of a core.
-	searchPausePerKey = time.Microsecond
+	searchPausePerKey = 10 * lookTime
 )
-
-// keyCell is a key's cell with its first row, and its state and text if they are small. Each pointer
-// that a call follows is then to memory that the CPU is already fetching.
-type keyCell struct {
-	text  [32]byte
-	cell  cell
-	first row
-	state [1]word.Word
-}
-
-// newKeyCell returns the cell of a new key, and a copy of the key that keeps no buffer of the caller's.
-func newKeyCell(key string, p *plan, expires time.Duration) (c *cell, ownKey string) {
-	k := new(keyCell)
-	r := &k.first
-	if r.state = k.state[:]; p.words > len(k.state) {
-		// A row of its own, so that the cell does not keep a large state after it is replaced.
-		r = &row{state: make([]word.Word, p.words)}
-	}
-	r.plan, r.home, r.expires = p, &k.cell, expires
-	k.cell.row.Store(r)
-	if len(key) > len(k.text) {
-		return &k.cell, strings.Clone(key)
-	}
-	return &k.cell, unsafe.String(&k.text[0], copy(k.text[:], key))
-}
 
 type registryRoom struct {
 	maxKeys      int64 // 0 to cap the bytes instead
@@ -114,10 +89,10 @@ func (g *Registry) reserve(key string, p *plan) bool {
 		wanted, freed := keys/freeOneIn+1, int64(0)
 		// A stateless key displaces others of its kind only when they are many: a search reads every key.
 		if stateless := g.room.stateless.Load(); stateless >= wanted || stateless > 0 && !p.stateless {
-			freed = g.drop(now, 0, wanted, &g.room.droppedAtCap, func(_ *cell, r *row) bool { return r.plan.stateless })
+			freed = g.drop(now, 0, wanted, &g.room.droppedAtCap, func(_ *keyCell, r *row) bool { return r.plan.stateless })
 		}
 		if freed == 0 && int64(now) >= g.room.nextSearch.Load() {
-			freed = g.drop(now, 0, wanted, &g.room.droppedIdle, func(_ *cell, r *row) bool { return !r.plan.stateless })
+			freed = g.drop(now, 0, wanted, &g.room.droppedIdle, func(_ *keyCell, r *row) bool { return !r.plan.stateless })
 			if freed < wanted {
 				g.room.nextSearch.Store(int64(now) + keys*int64(searchPausePerKey))
 			}
@@ -130,9 +105,9 @@ func (g *Registry) reserve(key string, p *plan) bool {
 }
 
 // drop drops up to most of the wanted keys that have been idle for the grace, and returns how many.
-func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Uint64, wanted func(*cell, *row) bool) (dropped int64) {
+func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Uint64, wanted func(*keyCell, *row) bool) (dropped int64) {
 	for key, c := range g.cells.All {
-		r := c.dropIfIdle(now, grace, wanted)
+		r := c.dropIfIdle(now, grace, func(r *row) bool { return wanted(c, r) })
 		if r == nil {
 			continue
 		}
@@ -150,8 +125,8 @@ func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Ui
 
 func (g *Registry) sweep(now time.Duration) {
 	// A key outlasts its rule by the grace, so that one in steady use still has a rule to fall back on.
-	g.drop(now, sweep.Grace, math.MaxInt64, &g.room.droppedIdle, func(c *cell, r *row) bool {
-		return max(r.expires, time.Duration(c.spareUntil.Load())) <= now-sweep.Grace
+	g.drop(now, sweep.Grace, math.MaxInt64, &g.room.droppedIdle, func(c *keyCell, _ *row) bool {
+		return time.Duration(max(c.expires.Load(), c.spareUntil.Load())) <= now-sweep.Grace
 	})
 	g.waiters.Prune()
 }

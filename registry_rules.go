@@ -59,24 +59,24 @@ func (l *lookup) outdate() {
 	l.outdated = true
 }
 
-func (g *Registry) expire(key string, c *cell) {
-	c.update(func(next *row) { next.expires = 0 })
+func (g *Registry) expire(key string, c *keyCell) {
+	c.expires.Store(0)
 	g.waiters.Find(key).Kick()
 }
 
 // resolve returns a row that serves this call, after asking for the key's rule if that is due.
 func (g *Registry) resolve(ctx context.Context, key string) (row, error) {
 	for {
-		known := g.held(key)
-		if known != nil && g.clock.Now() < known.expires {
-			return trusted(known), nil
+		known, ok := g.trusted(key)
+		if ok {
+			return *known, nil
 		}
 		l, underWay := g.lookups.LoadOrCompute(key, func() *lookup { return &lookup{done: make(chan struct{})} })
 		if !underWay {
 			return g.lead(ctx, key, l)
 		}
 		if known != nil {
-			return trusted(known), nil
+			return *known, nil
 		}
 		select {
 		case <-ctx.Done():
@@ -96,8 +96,8 @@ func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error)
 	defer g.end(key, l)
 
 	// The last lookup may have ended since the caller looked.
-	if known := g.held(key); known != nil && g.clock.Now() < known.expires {
-		return trusted(known), nil
+	if known, ok := g.trusted(key); ok {
+		return *known, nil
 	}
 	r, err := g.learn(ctx, key, l)
 	switch known := g.held(key); {
@@ -107,11 +107,13 @@ func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error)
 			g.failing.Store(false)
 		}
 	case known != nil:
-		known.home.(*cell).spareUntil.Store(int64(g.clock.Now() + g.ruleTTL))
+		if c := g.cells.Load(key); c != nil {
+			c.spareUntil.Store(uint64(g.clock.Now() + g.ruleTTL))
+		}
 		if ctx.Err() == nil && !g.failing.Swap(true) {
 			slog.WarnContext(ctx, "sluice: known keys stay on their old rules while ruleFor fails", "error", err)
 		}
-		return trusted(known), nil
+		return *known, nil
 	case ctx.Err() == nil:
 		// Otherwise the error may be this caller's alone.
 		l.err = err
@@ -160,7 +162,7 @@ func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (row, error
 			return row{}, fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, p.rule)
 		}
 		if r := g.renew(key, c, p, expires); r != nil {
-			return trusted(r), nil
+			return *r, nil
 		}
 		g.cells.CompareAndDelete(key, c)
 	}
@@ -175,24 +177,20 @@ func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (row, error
 		// A stateless rule has nothing to remember, so it is served without being held.
 		return row{}, ErrTooManyKeys
 	}
-	return trusted(r), nil
+	return *r, nil
 }
 
 // renew gives a held key its new answer. It returns nil if the key has just been dropped.
-func (g *Registry) renew(key string, c *cell, p *plan, expires time.Duration) *row {
+func (g *Registry) renew(key string, c *keyCell, p *plan, expires time.Duration) *row {
 	old := c.load()
-	switch {
-	case old == nil:
-		return nil
-	case old.plan == p:
-		c.update(func(next *row) { next.expires = expires })
-	default:
+	if old != nil && old.plan != p {
 		g.waiters.changeRule(key, func() {
-			if c.setPlan(p, func(next *row) { renewKey(next); next.expires = expires }, g.waiters.inheritor(key, p)) {
+			if c.setPlan(p, renewKey, g.waiters.inheritor(key, p)) {
 				g.room.resize(old.plan, p)
 			}
 		})
 	}
+	c.expires.Store(uint64(expires))
 	return c.load()
 }
 

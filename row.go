@@ -17,7 +17,6 @@ type row struct {
 	state   []word.Word
 	home    home
 	hash    uint64
-	expires time.Duration // when a Registry must ask for the rule again; else Never
 	stripes *sharded.Stripes
 }
 
@@ -72,16 +71,17 @@ type receipt struct {
 	at      [maxMembers]time.Duration
 }
 
-// judge decides a request. The outcome is Again only when the row has expired or its key is gone.
-// Like allow, it makes a lean first attempt. It returns scalars, since a Decision is slow to pass up.
-func (r *row) judge(n int64, mode step.Mode) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+// judge decides a request. The outcome is Again only when the key is gone, or its rule has reached
+// the time at which it expires. Like allow, it makes a lean first attempt. It returns scalars, since a
+// Decision is slow to pass up.
+func (r *row) judge(n int64, mode step.Mode, expires time.Duration) (by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	if p := r.plan; p.quick != 0 && r.stripes == nil {
 		seen := r.state[0].Load()
 		now, scaled := clock.Scale(clock.Counter())
 		if !scaled {
 			now = p.clock.Now()
 		}
-		if seen != word.Moved && now < r.expires {
+		if seen != word.Moved && now < expires {
 			m := &p.members[0]
 			if meter := p.meter; meter != nil && mode == step.Take && uint64(n-1) < p.quick {
 				mark := meter.Mark(now)
@@ -100,6 +100,9 @@ func (r *row) judge(n int64, mode step.Mode) (by Rule, outcome step.Outcome, rem
 				return m.rule, outcome, remaining, wait, resetAfter
 			}
 		}
+	}
+	if expires != Never && r.plan.clock.Now() >= expires {
+		return nil, step.Again, 0, 0, 0
 	}
 	return r.judgeAgain(n, mode)
 }
@@ -126,9 +129,6 @@ func (r *row) judgeFully(n int64, mode step.Mode, taken *receipt) (by Rule, outc
 			continue
 		}
 		now := p.clock.Now()
-		if now >= r.expires {
-			break
-		}
 		m := &p.members[0]
 		outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
 		if m.inDoubt(outcome, wait, mode) && p.counted {

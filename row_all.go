@@ -74,9 +74,6 @@ func judgeAll(r row, n int64, mode step.Mode, taken *receipt) (by Rule, outcome 
 			r.follow()
 			continue
 		}
-		if snap.now >= r.expires {
-			break
-		}
 		members := r.plan.members
 		taken.plan = r.plan
 		var t tally

@@ -17,6 +17,9 @@ const (
 
 	// A sweep rebuilds a shard if at least one key in this many is idle.
 	sweepOneIn = 16
+
+	// lookTime is about what a sweep spends on a key.
+	lookTime = 10 * time.Nanosecond
 )
 
 // makeRoom rebuilds a locked shard that could not take a new key, and unlocks it.

@@ -84,7 +84,7 @@ func NewTable[A Algorithm](algorithm A, clock *Clock, config Config) (*Table[A],
 		return nil, fmt.Errorf("sharded: MaxKeys is %d, and must be at least 0", config.MaxKeys)
 	}
 	t := &Table[A]{clock: clock, config: config}
-	t.sweeper = sweep.New(clock, t.Len, t.sweep)
+	t.sweeper = sweep.New(clock, lookTime, t.Len, t.sweep)
 	t.maxKeys.Store(t.capFor(algorithm))
 	dir := &directory[A]{shift: 64, shards: make([]atomic.Pointer[shard[A]], 1)}
 	blank := make([]Word, algorithm.Words())

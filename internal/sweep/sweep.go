@@ -19,8 +19,8 @@ const (
 	minPeriod = time.Second
 	maxPeriod = time.Minute
 
-	// A look at a key takes about 10 ns, so this keeps sweeping near 1% of a core.
-	periodPerKey = time.Microsecond
+	// Sweeps are this many times their own length apart, which keeps them near 1% of a core.
+	restFactor = 100
 
 	// Sweeps that free less than one key in this many come further and further apart.
 	poorYield = 16
@@ -29,9 +29,10 @@ const (
 // Sweeper calls its store's sweep from a timer that is armed only while the store holds keys. With a
 // manual clock, which only the user's own calls may read, sweeps ride on those calls instead.
 type Sweeper struct {
-	clock *clock.Clock
-	held  func() int
-	sweep func(now time.Duration)
+	clock    *clock.Clock
+	lookTime time.Duration
+	held     func() int
+	sweep    func(now time.Duration)
 
 	armed  atomic.Bool
 	period atomic.Int64
@@ -41,9 +42,9 @@ type Sweeper struct {
 	stopsItself sync.Once
 }
 
-// New returns a sweeper for a store that holds held() keys.
-func New(c *clock.Clock, held func() int, sweep func(now time.Duration)) *Sweeper {
-	s := &Sweeper{clock: c, held: held, sweep: sweep, timer: new(atomic.Pointer[time.Timer])}
+// New returns a sweeper for a store that holds held() keys, and takes about lookTime to look at one.
+func New(c *clock.Clock, lookTime time.Duration, held func() int, sweep func(now time.Duration)) *Sweeper {
+	s := &Sweeper{clock: c, lookTime: lookTime, held: held, sweep: sweep, timer: new(atomic.Pointer[time.Timer])}
 	s.period.Store(int64(minPeriod))
 	return s
 }
@@ -102,5 +103,5 @@ func (s *Sweeper) run(now time.Duration) {
 	if after > 0 && (before-after)*poorYield < before {
 		period = min(2*time.Duration(s.period.Load()), maxPeriod)
 	}
-	s.period.Store(int64(max(period, time.Duration(after)*periodPerKey)))
+	s.period.Store(int64(max(period, time.Duration(after)*s.lookTime*restFactor)))
 }
