@@ -29,7 +29,8 @@ type home interface {
 // marginalWait is how early the cycle counter can be read, at the very worst.
 const marginalWait = time.Microsecond
 
-// allow makes a first attempt with as little as can be around the clock, and leaves the rest to judge.
+// allow makes a first attempt with as little as can be around the clock, and leaves the rest to judgeFully.
+// One lost race is retried at once: between callers that do other work it is seldom lost twice.
 func (r *row) allow(n int64) bool {
 	if p := r.plan; uint64(n-1) < p.quick {
 		head := &r.state[0]
@@ -49,7 +50,6 @@ func (r *row) allow(n int64) bool {
 				if p.meter.Charge(head, seen, mark, n) {
 					return true
 				}
-				word.Backoff(1)
 			} else if p.meter.SurelyRefuses(seen, mark, n) {
 				return r.stripes != nil && r.stripes.Scavenge(mark, n)
 			}
@@ -57,7 +57,6 @@ func (r *row) allow(n int64) bool {
 			if outcome := p.ring.Try(r.state, seen, now, n); outcome != step.Again {
 				return outcome == step.Admitted
 			}
-			word.Backoff(1)
 		}
 	}
 	_, outcome, _, _, _ := r.judgeAgain(n, step.Allow)
@@ -90,13 +89,15 @@ func (r *row) judge(n int64, mode step.Mode, expires time.Duration) (by Rule, ou
 					return m.rule, step.Admitted, meter.Remaining(end - mark), 0, meter.When(end) - now
 				}
 				if meter.SurelyOverflows(seen, mark, n) {
-					return m.rule, step.Refused, meter.Remaining(seen - mark), meter.When(meter.FitsAt(seen, n)) - now, meter.When(seen) - now
+					wait = meter.When(meter.FitsAt(seen, n)) - now
+					if resetAfter = wait; meter.Bookable() { // a window frees all at once
+						resetAfter = meter.When(seen) - now
+					}
+					return m.rule, step.Refused, meter.Remaining(seen - mark), wait, resetAfter
 				}
 			}
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
-			if outcome == step.Again {
-				word.Backoff(1)
-			} else if !p.counted || !m.inDoubt(outcome, wait, mode) {
+			if outcome != step.Again && (!p.counted || !m.inDoubt(outcome, wait, mode)) {
 				return m.rule, outcome, remaining, wait, resetAfter
 			}
 		}

@@ -71,6 +71,7 @@ func checkMeterShortcuts(t *testing.T, m *member, state []word.Word, now time.Du
 	}
 	if meter.SurelyOverflows(seen, mark, n) {
 		require.Equal(t, want, []any{step.Refused, meter.Remaining(seen - mark), meter.When(meter.FitsAt(seen, n)) - now, meter.When(seen) - now}, m.rule)
+		require.True(t, meter.Bookable() || wait == resetAfter, m.rule)
 	}
 	require.False(t, meter.Fits(word.Moved, mark, n) || meter.SurelyRefuses(word.Moved, mark, n) || meter.SurelyOverflows(word.Moved, mark, n))
 }
