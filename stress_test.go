@@ -35,7 +35,10 @@ func stampede(t *testing.T, kind storeKind, rule sluice.Rule) []timedCall {
 		now := clock.Advance(step)
 		if read%5 == 0 {
 			before := admissions.Load()
-			runtime.Gosched()
+			// On a busy machine a yield can come straight back, with the others stuck on a descheduled thread.
+			if runtime.Gosched(); collisions.Load() == 0 {
+				time.Sleep(time.Microsecond)
+			}
 			collisions.Add(admissions.Load() - before)
 		}
 		return now
