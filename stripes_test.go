@@ -43,7 +43,7 @@ func TestStripesStrandNothing(t *testing.T) {
 	for range 3 {
 		spread := crowd(l, 16, 3)
 		require.Less(t, l.Peek(0).Remaining, stripedRule.Burst-spread, "leases are out")
-		assert.InEpsilon(t, stripedRule.Burst, spread+crowd(l, 1, 30_000), 0.0001)
+		assert.Equal(t, stripedRule.Burst, spread+crowd(l, 1, 30_000))
 		clock.Advance(time.Hour)
 	}
 	crowd(l, 16, 3)
@@ -127,4 +127,15 @@ func TestAClockThatStepsBackRevivesNoLease(t *testing.T) {
 	require.True(t, l.AllowN(stripedRule.Burst))
 	clock.Set(0)
 	assert.Zero(t, crowd(l, 4, 100))
+}
+
+func TestStripesWasteNothingOnMixedCosts(t *testing.T) {
+	l, _ := newStriped(stripedRule)
+	random, passed := rand.New(rand.NewPCG(3, 4)), int64(0)
+	for range 300 {
+		n := 1 + random.Int64N(60)
+		require.True(t, l.AllowN(n))
+		passed += n
+	}
+	assert.Equal(t, stripedRule.Burst, passed+crowd(l, 1, 30_000))
 }

@@ -7,8 +7,9 @@ package sharded
 // bucket itself promises, so leases never put it over its rule in any span, and an idle stripe strands
 // nothing: its lease lapses just as the bucket regains it.
 //
-// A charge takes effect at its compare-and-swap on next. A lease is installed by raising next and then
-// end, so a spender who sees the new end with the old next fails its swap. ABA: both words only rise.
+// A charge takes effect at its compare-and-swap on next. A lease is installed, by one caller at a time, by
+// raising next and then end, so a spender who sees the new end with the old next fails its swap. ABA: both
+// words only rise.
 
 import (
 	"math/bits"
@@ -51,8 +52,8 @@ type Stripes struct {
 
 // stripe fills two cache lines, since CPUs fetch them in pairs.
 type stripe struct {
-	next, end Word
-	_         [112]byte
+	next, end, renewing Word
+	_                   [104]byte
 }
 
 // NewStripes returns stripes over the word shared, of a token bucket. It returns nil if the bucket's
@@ -90,23 +91,31 @@ func (s *Stripes) Spend(mark uint64, n int64) bool {
 	return spent || !raced && s.renew(own, mark, n)
 }
 
-// renew takes a lease, and spends its first n units.
+// renew takes a lease, and spends n units from what is left of the old one and the start of the new.
 func (s *Stripes) renew(own *stripe, mark uint64, n int64) bool {
 	seen := s.shared.Load()
-	start := max(seen, mark)
+	if !s.bucket.Fits(seen, mark, s.lease+s.bucket.Capacity()/2) {
+		return false
+	}
+	// A second renewer would write over the first one's lease. It does not wait: it asks the bucket.
+	if !own.renewing.CompareAndSwap(0, 1) {
+		return false
+	}
+	defer own.renewing.Store(0)
+
+	next, oldEnd := own.next.Load(), own.end.Load()
+	start, cost, scrap := max(seen, mark), s.bucket.Ticks(n), oldEnd-min(oldEnd, max(next, mark))
 	// After a refund the bucket is behind the stripe, whose words cannot go back to meet it.
-	if !s.bucket.Fits(seen, mark, s.lease+s.bucket.Capacity()/2) || start < own.end.Load() {
+	if scrap >= cost || start < oldEnd || !s.bucket.Charge(s.shared, seen, mark, s.lease) {
 		return false
 	}
-	// A whole number of this request, so that a stream of the same leaves no scraps.
-	units := s.lease / n * n
-	if !s.bucket.Charge(s.shared, seen, mark, units) {
-		return false
+	if scrap > 0 && own.next.CompareAndSwap(next, oldEnd) {
+		cost -= scrap
 	}
-	end := start + s.bucket.Ticks(units)
+	end := start + s.bucket.Ticks(s.lease)
 	s.lastEnd.Raise(end)
-	own.next.Raise(start + s.bucket.Ticks(n))
-	own.end.Raise(end)
+	own.next.Raise(start + cost)
+	own.end.Store(end)
 	return true
 }
 
