@@ -2,13 +2,17 @@ GOLANGCI_LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 FUZZTIME ?= 30s
 SOAK ?= 10m
 
-.PHONY: test lint bench results fuzz soak
+.PHONY: test linter lint bench results fuzz soak
 
 test:
 	@command -v redis-server >/dev/null || echo "No redis-server on the PATH: the tests that need one are skipped."
 	go test ./...
 	go test -tags sluice_sched -run Sched .
 	cd bench && go test ./...
+
+# Fetches and compiles the linter, which lint would otherwise do first.
+linter:
+	$(GOLANGCI_LINT) version
 
 lint:
 	$(GOLANGCI_LINT) run ./...
