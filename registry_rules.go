@@ -60,6 +60,8 @@ func (l *lookup) outdate() {
 }
 
 func (g *Registry) expire(key string, c *keyCell) {
+	// The old rule is the key's fallback until ruleFor has answered, so a sweep must not take it sooner.
+	c.spareUntil.Raise(c.expires.Load())
 	c.expires.Store(0)
 	g.waiters.Find(key).Kick()
 }
@@ -108,7 +110,7 @@ func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error)
 		}
 	case known != nil:
 		if c := g.cells.Load(key); c != nil {
-			c.spareUntil.Store(uint64(g.clock.Now() + g.ruleTTL))
+			c.spareUntil.Raise(uint64(g.clock.Now() + g.ruleTTL))
 		}
 		if ctx.Err() == nil && !g.failing.Swap(true) {
 			slog.WarnContext(ctx, "sluice: known keys stay on their old rules while ruleFor fails", "error", err)
@@ -190,6 +192,9 @@ func (g *Registry) renew(key string, c *keyCell, p *plan, expires time.Duration)
 			}
 		})
 	}
+	// Under the lock, so that a sweep that has found the key expired ends first.
+	c.moving.Lock()
+	defer c.moving.Unlock()
 	c.expires.Store(uint64(expires))
 	return c.load()
 }

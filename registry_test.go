@@ -279,3 +279,16 @@ func TestWiderRulesStayWithinARegistrysDefaultMemory(t *testing.T) {
 		assert.Equal(t, (256<<20)/8_000_000, changed)
 	})
 }
+
+func TestARefreshedKeyKeepsItsOldRuleToFallBackOn(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	book := &planBook{rule: sluice.Blocked{}}
+	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+		remainingAfterTake(t, g, "k")
+		book.set(nil, errDatabase)
+		g.Refresh()
+		time.Sleep(30 * time.Second)
+		assert.Zero(t, remainingAfterTake(t, g, "k"))
+	})
+}

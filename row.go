@@ -191,8 +191,11 @@ func (r *row) giveBack(m *member, n int64, at time.Duration) bool {
 }
 
 func refund(r row, n int64) {
+	if n <= 0 {
+		return
+	}
 	r.recallLeases(r.state)
-	for i := 0; n > 0 && r.plan != nil && i < len(r.plan.members); i++ {
+	for i := 0; r.plan != nil && i < len(r.plan.members); i++ {
 		if r.giveBack(&r.plan.members[i], n, step.Newest) {
 			continue
 		}

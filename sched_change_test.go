@@ -59,7 +59,7 @@ func TestSchedAnAllOvertakenByChangesGivesBackNobodyElsesUnits(t *testing.T) {
 				passed = drain(l)
 			}
 			for _, rule := range changes {
-				assert.NoError(t, l.SetRule(rule))
+				require.NoError(t, l.SetRule(rule))
 			}
 			passed += drain(l)
 		}, func(l *sluice.Limiter, step int) {
@@ -78,4 +78,17 @@ func TestSchedAStalledRecallOfLeasesGivesBackNothingThatHasLapsed(t *testing.T) 
 		clock.Advance(24 * time.Hour)
 		passed = drain(l)
 	}, func(l *sluice.Limiter, step int) { require.LessOrEqual(t, passed+drain(l), 10_000, "step %d", step) })
+}
+
+func TestSchedALeaseTakenDuringARecallStillCounts(t *testing.T) {
+	rule := sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 10_000}
+	var now *conformance.Clock
+	atEachStep(rule, []sluice.Option{sluice.WithStripes()}, func(l *sluice.Limiter, clock *conformance.Clock) {
+		now = clock
+		l.Allow()
+		l.Charge(1)
+	}, func(l *sluice.Limiter, _ *conformance.Clock) { l.Allow() }, func(l *sluice.Limiter, step int) {
+		now.Advance(l.Peek(0).ResetAfter)
+		require.Equal(t, 10_000, drain(l), "step %d", step)
+	})
 }

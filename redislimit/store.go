@@ -22,10 +22,13 @@ type store struct {
 	prefix  string
 	link    *link
 
-	refusals *refusals
-	accounts *table[account] // nil without leases
-	waiters  gate.Gate[string, line]
-	booking  sync.RWMutex // read-held by each waiter who may hold a booking
+	refusals     *refusals
+	accounts     *table[account] // nil without leases
+	waiters      gate.Gate[string, line]
+	booking      sync.RWMutex    // read-held by each waiter who may hold a booking
+	abandoned    sync.WaitGroup  // bookings still on their way to Redis, whose waiters have gone
+	closing      context.Context // ends when Close begins
+	beginClosing context.CancelFunc
 
 	policy    FailurePolicy
 	local     sluice.Store // the fallback
@@ -47,6 +50,7 @@ func newStore(to connector, name string, c *config) (*store, error) {
 	s := &store{prefix: prefix, policy: c.policy, clock: clock.New(c.clock), serverClock: c.clock}
 	s.link = &link{connector: to, timeout: c.timeout}
 	s.link.name, s.link.logger, s.link.hook = name, c.logger, c.hook
+	s.closing, s.beginClosing = context.WithCancel(context.Background())
 	s.link.life, s.end = context.WithCancel(context.Background())
 	if !c.forgetful {
 		s.refusals = newRefusals()

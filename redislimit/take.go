@@ -97,8 +97,11 @@ func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *recei
 	}
 	sent := s.send(p, t.id, &sending, t.sent)
 	if err := sent.await(ctx); err != nil {
-		if t.renewing != nil || req.atOnce {
-			go s.settleAbandoned(sent, p, strings.Clone(t.id), sending, t.renewing)
+		switch id, renewing := strings.Clone(t.id), t.renewing; {
+		case req.patience > 0:
+			s.abandoned.Go(s.settler(sent, p, id, sending, renewing))
+		case renewing != nil || req.atOnce:
+			go s.settler(sent, p, id, sending, renewing)()
 		}
 		return sluice.Decision{}, err
 	}
@@ -133,14 +136,16 @@ func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *recei
 	return d, nil
 }
 
-// settleAbandoned finishes a call whose caller has gone. A waiter's charge is taken back.
-func (s *store) settleAbandoned(sent pending, p *plan, id string, req request, renewing *account) {
-	answer, err := sent.reply(p)
-	if renewing != nil {
-		s.renew(renewing, p, id, req.n, answer)
-	}
-	if err == nil && req.atOnce && req.verb == verbTake && answer.granted() {
-		s.unbook(p, id, req.n, receipt{reply: answer})
+// settler returns the way to finish a call whose caller has gone. A waiter's charge is taken back.
+func (s *store) settler(sent pending, p *plan, id string, req request, renewing *account) func() {
+	return func() {
+		answer, err := sent.reply(p)
+		if renewing != nil {
+			s.renew(renewing, p, id, req.n, answer)
+		}
+		if err == nil && req.atOnce && req.verb == verbTake && answer.granted() {
+			s.unbook(p, id, req.n, receipt{reply: answer})
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -145,16 +146,26 @@ func (w *waiter) byRedis(ctx context.Context, p *plan, req *request) (d sluice.D
 // dismissWaiters wakes every sleeper, who must find the store closed, and waits until their bookings
 // are back.
 func (s *store) dismissWaiters() {
+	s.beginClosing()
 	s.wakeAll()
 	s.booking.Lock()
 	defer s.booking.Unlock()
+	s.abandoned.Wait()
 }
 
 // awaitTurn sleeps until a booking is due. It stops early if the rule changes or the key is reset.
 func (w *waiter) awaitTurn(ctx context.Context, booked *plan, wait time.Duration) (bool, error) {
+	// Close waits for this booking, and must not wait for a slow ruleFor as well.
+	lookup, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(w.closing, cancel)()
 	for due := time.Now().Add(wait); time.Now().Before(due); {
-		if p, err := w.begin(ctx, w.key); err != nil || !p.sameAs(booked) || w.wasReset() {
-			return false, err
+		p, err := w.begin(lookup, w.key)
+		if w.closed.Load() {
+			return false, ErrClosed
+		}
+		if err != nil || !p.sameAs(booked) || w.wasReset() {
+			return false, cmp.Or(ctx.Err(), err)
 		}
 		if err := w.sleep(ctx, time.Until(due)); err != nil {
 			return false, err

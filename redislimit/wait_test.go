@@ -3,9 +3,11 @@ package redislimit_test
 import (
 	"context"
 	"regexp"
+	"runtime"
 	"runtime/pprof"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -187,6 +189,49 @@ func TestCloseDismissesWaitersAtNoCost(t *testing.T) {
 	take(t, fallenBack, "k", 1)
 	result = waiting(t.Context(), t, fallenBack, 1, 0)
 	require.NoError(t, fallenBack.Close())
+	require.ErrorIs(t, <-result, redislimit.ErrClosed)
+}
+
+func TestCloseRightAfterACancellationStrandsNoBooking(t *testing.T) {
+	server := redistest.Start(t)
+	_, frozen := stoppedClock()
+	observer := machine(t, server, slow(1), frozen)
+	take(t, observer, "k", 1)
+	// The cancellations are spread over the first round trips, so some land with the booking in flight.
+	for delay := time.Duration(0); delay < 400*time.Microsecond; delay += 10 * time.Microsecond {
+		l := machine(t, server, slow(1), frozen)
+		peek(t, l, "k", 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() {
+			for start := time.Now(); time.Since(start) < delay; {
+				runtime.Gosched()
+			}
+			cancel()
+		}()
+		require.ErrorIs(t, l.WaitN(ctx, "k", 1), context.Canceled)
+		require.NoError(t, l.Close())
+		require.Equal(t, time.Hour, peek(t, observer, "k", 0).ResetAfter, "cancelled after %v", delay)
+	}
+}
+
+func TestCloseDoesNotWaitForASleepersRuleFor(t *testing.T) {
+	var stuck atomic.Bool
+	asked := make(chan struct{})
+	registry := sluice.Must(redislimit.OpenRegistry(redistest.Start(t).URL(), "test", func(ctx context.Context, _ string) (sluice.Rule, error) {
+		if stuck.Swap(false) {
+			close(asked)
+			<-ctx.Done()
+		}
+		return slow(1), ctx.Err()
+	}, strict()...))
+	take(t, registry, "k", 1)
+	result := make(chan error, 1)
+	go func() { result <- registry.WaitN(t.Context(), "k", 1) }()
+	redistest.Await(t, "the waiter has booked", func() bool { return peek(t, registry, "k", 0).ResetAfter > time.Hour })
+	stuck.Store(true)
+	registry.Refresh("k")
+	<-asked
+	require.NoError(t, registry.Close())
 	require.ErrorIs(t, <-result, redislimit.ErrClosed)
 }
 

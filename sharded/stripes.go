@@ -147,6 +147,20 @@ func (s *Stripes) Recall(state *Word, now func() uint64) {
 	if s.lastEnd.Load() <= mark {
 		return
 	}
+	// A lease taken from here on would be left above the lowered word, and so count for nothing. If a
+	// renewal is under way, the leases stay out: waiting for it would not be lock-free.
+	held := 0
+	defer func() {
+		for i := range held {
+			s.stripes[i].renewing.Store(0)
+		}
+	}()
+	for ; held < len(s.stripes); held++ {
+		if !s.stripes[held].renewing.CompareAndSwap(0, 1) {
+			return
+		}
+	}
+
 	var unspent uint64
 	for i := range s.stripes {
 		for stripe := &s.stripes[i]; ; {
