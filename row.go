@@ -30,7 +30,6 @@ type home interface {
 const marginalWait = time.Microsecond
 
 // allow makes a first attempt with as little as can be around the clock, and leaves the rest to judgeFully.
-// One lost race is retried at once: between callers that do other work it is seldom lost twice.
 func (r *row) allow(n int64) bool {
 	if p := r.plan; uint64(n-1) < p.quick {
 		head := &r.state[0]
@@ -50,6 +49,7 @@ func (r *row) allow(n int64) bool {
 				if p.meter.Charge(head, seen, mark, n) {
 					return true
 				}
+				word.Backoff(1)
 			} else if p.meter.SurelyRefuses(seen, mark, n) {
 				return r.stripes != nil && r.stripes.Scavenge(mark, n)
 			}
@@ -57,6 +57,7 @@ func (r *row) allow(n int64) bool {
 			if outcome := p.ring.Try(r.state, seen, now, n); outcome != step.Again {
 				return outcome == step.Admitted
 			}
+			word.Backoff(1)
 		}
 	}
 	_, outcome, _, _, _ := r.judgeAgain(n, step.Allow)
@@ -97,7 +98,9 @@ func (r *row) judge(n int64, mode step.Mode, expires time.Duration) (by Rule, ou
 				}
 			}
 			outcome, remaining, wait, resetAfter = m.algorithm.Step(r.state, seen, now, n, mode)
-			if outcome != step.Again && (!p.counted || !m.inDoubt(outcome, wait, mode)) {
+			if outcome == step.Again {
+				word.Backoff(1)
+			} else if !p.counted || !m.inDoubt(outcome, wait, mode) {
 				return m.rule, outcome, remaining, wait, resetAfter
 			}
 		}

@@ -11,8 +11,9 @@ const (
 	lossesBeforeYield = 4
 )
 
-// Backoff pauses a caller that has now lost its race this many times in a row. Retrying at once
-// would bounce the word between cores on every call, which is slower than a mutex.
+// Backoff pauses a caller that has now lost its race this many times in a row. Even the first loss
+// pauses: a retry at once usually wins, so the word would go on bouncing between cores on every call,
+// which is slower than a mutex.
 func Backoff(losses int) {
 	if losses >= lossesBeforeYield {
 		runtime.Gosched()
