@@ -29,7 +29,7 @@ const minRuleCheck = 100 * time.Millisecond
 // ([WithMaxKeys]), keys that are [Blocked] or [Unlimited] give way, then idle ones; after that a new key
 // gets [ErrTooManyKeys].
 type Registry struct {
-	cells   *sharded.Map[*keyCell]
+	cells   *sharded.Map[keyCell]
 	sweeper *sweep.Sweeper
 	clock   *clock.Clock
 	ruleFor func(ctx context.Context, key string) (Rule, error)
@@ -60,7 +60,7 @@ func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), op
 		return nil, err
 	}
 	g := &Registry{
-		cells:   sharded.NewMap[*keyCell](),
+		cells:   sharded.NewMap[keyCell](),
 		clock:   s.clock,
 		ruleFor: ruleFor,
 		ruleTTL: s.ruleTTL,

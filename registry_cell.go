@@ -1,17 +1,15 @@
 package sluice
 
 import (
-	"strings"
 	"time"
-	"unsafe"
 
 	"github.com/sluice/sluice/internal/word"
 )
 
-// keyCell is a Registry key's cell with its first row, and its state and text if they are small. It fills
-// one pair of cache lines, so each pointer that a call follows is to memory that the CPU is already fetching.
+// keyCell is a Registry key's cell with its first row, and its state if that is small. With a short key
+// it fills one pair of cache lines, so each pointer that a call follows is to memory that the CPU is
+// already fetching.
 type keyCell struct {
-	text  [24]byte
 	state [1]word.Word
 
 	expires    word.Word // when to ask for the rule again
@@ -21,9 +19,8 @@ type keyCell struct {
 	first row
 }
 
-// newKeyCell returns the cell of a new key, and a copy of the key that keeps no buffer of the caller's.
-func newKeyCell(key string, p *plan, expires time.Duration) (c *keyCell, ownKey string) {
-	c = new(keyCell)
+// start sets up a zero cell that nobody else can reach yet, and returns its row.
+func (c *keyCell) start(p *plan, expires time.Duration) *row {
 	r := &c.first
 	if p.words <= len(c.state) {
 		r.state = c.state[:]
@@ -34,10 +31,7 @@ func newKeyCell(key string, p *plan, expires time.Duration) (c *keyCell, ownKey 
 	r.plan, r.home = p, &c.cell
 	c.expires.Init(uint64(expires))
 	c.row.Store(r)
-	if len(key) > len(c.text) {
-		return c, strings.Clone(key)
-	}
-	return c, unsafe.String(&c.text[0], copy(c.text[:], key))
+	return r
 }
 
 // current loads the time first. A new rule is published before its time, so the two never pair an old

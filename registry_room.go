@@ -13,8 +13,8 @@ import (
 
 const (
 	// keyOverhead is about what a key takes beside its text and its state: its cell, its row, and its
-	// share of a map that has just doubled.
-	keyOverhead = 192
+	// share of a map and an index that have just doubled.
+	keyOverhead = 224
 
 	// A search for room stops once it has freed one key in this many.
 	freeOneIn = 16

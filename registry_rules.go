@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 )
 
@@ -18,18 +17,6 @@ const (
 	// Beyond this many rules, keys are taken to have one each, and sharing plans gains nothing.
 	maxSharedPlans = 1024
 )
-
-// lookup is a call of ruleFor that is under way.
-type lookup struct {
-	done chan struct{}
-
-	// Set before done is closed. With neither set, those who waited ask for themselves.
-	row row
-	err error
-
-	mu       sync.Mutex // held while the answer is put in force
-	outdated bool
-}
 
 // Refresh makes the next call for each of keys ask ruleFor again; with no keys, for every key. What a
 // key has used carries over, as in [Limiter.SetRule]. An answer that was on its way is not trusted.
@@ -53,12 +40,6 @@ func (g *Registry) Refresh(keys ...string) {
 	}
 }
 
-func (l *lookup) outdate() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.outdated = true
-}
-
 func (g *Registry) expire(key string, c *keyCell) {
 	// The old rule is the key's fallback until ruleFor has answered, so a sweep must not take it sooner.
 	c.spareUntil.Raise(c.expires.Load())
@@ -73,7 +54,7 @@ func (g *Registry) resolve(ctx context.Context, key string) (row, error) {
 		if ok {
 			return *known, nil
 		}
-		l, underWay := g.lookups.LoadOrCompute(key, func() *lookup { return &lookup{done: make(chan struct{})} })
+		l, underWay := g.lookups.LoadOrCompute(key, func() *lookup { return new(lookup) })
 		if !underWay {
 			return g.lead(ctx, key, l)
 		}
@@ -83,10 +64,13 @@ func (g *Registry) resolve(ctx context.Context, key string) (row, error) {
 		select {
 		case <-ctx.Done():
 			return row{}, ctx.Err()
-		case <-l.done:
+		case <-l.done():
 		}
-		if l.err != nil || l.row.plan != nil {
-			return l.row, l.err
+		if l.err != nil {
+			return row{}, l.err
+		}
+		if l.row != nil {
+			return *l.row, nil
 		}
 	}
 }
@@ -94,7 +78,7 @@ func (g *Registry) resolve(ctx context.Context, key string) (row, error) {
 // lead asks ruleFor on behalf of everybody who meets on the key.
 func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error) {
 	// Deferred, so that a ruleFor that panics leaves nobody waiting.
-	defer close(l.done)
+	defer l.finish()
 	defer g.end(key, l)
 
 	// The last lookup may have ended since the caller looked.
@@ -108,6 +92,7 @@ func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error)
 		if known != nil && g.failing.Load() {
 			g.failing.Store(false)
 		}
+		return *r, nil
 	case known != nil:
 		if c := g.cells.Load(key); c != nil {
 			c.spareUntil.Raise(uint64(g.clock.Now() + g.ruleTTL))
@@ -120,22 +105,22 @@ func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error)
 		// Otherwise the error may be this caller's alone.
 		l.err = err
 	}
-	return r, err
+	return row{}, err
 }
 
 func (g *Registry) end(key string, l *lookup) {
 	g.lookups.Compute(key, func(current *lookup, loaded bool) (*lookup, bool) { return current, !loaded || current == l })
 }
 
-func (g *Registry) learn(ctx context.Context, key string, l *lookup) (row, error) {
+func (g *Registry) learn(ctx context.Context, key string, l *lookup) (*row, error) {
 	for attempt := 1; ; attempt++ {
 		rule, err := g.ruleFor(ctx, key)
 		if err != nil {
-			return row{}, fmt.Errorf("sluice: ruleFor: %w", err)
+			return nil, fmt.Errorf("sluice: ruleFor: %w", err)
 		}
 		p, err := g.planFor(key, rule)
 		if err != nil {
-			return row{}, fmt.Errorf("%w (from ruleFor)", err)
+			return nil, fmt.Errorf("%w (from ruleFor)", err)
 		}
 		if r, err := g.accept(key, p, l, attempt == maxLookups); !errors.Is(err, errOutdated) {
 			return r, err
@@ -146,13 +131,13 @@ func (g *Registry) learn(ctx context.Context, key string, l *lookup) (row, error
 var errOutdated = errors.New("the answer is outdated")
 
 // accept puts an answer in force, unless a Refresh has overtaken it and there is time to ask again.
-func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (row, error) {
+func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (*row, error) {
 	expires := g.clock.Now() + g.ruleTTL
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.outdated {
 		if l.outdated = false; !last {
-			return row{}, errOutdated
+			return nil, errOutdated
 		}
 		expires = 0
 	}
@@ -161,25 +146,26 @@ func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (row, error
 
 	if c := g.cells.Load(key); c != nil {
 		if old := c.load(); old != nil && !g.room.fitsChange(old.plan, p) {
-			return row{}, fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, p.rule)
+			return nil, fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, p.rule)
 		}
 		if r := g.renew(key, c, p, expires); r != nil {
-			return *r, nil
+			return r, nil
 		}
 		g.cells.CompareAndDelete(key, c)
 	}
 
-	c, ownKey := newKeyCell(key, p, expires)
-	r := c.load()
+	var r *row
 	switch {
 	case g.reserve(key, p):
-		g.cells.LoadOrStore(ownKey, c)
+		g.cells.Add(key, func(c *keyCell) { r = c.start(p, expires) })
 		g.sweeper.Arm()
-	case !p.stateless:
-		// A stateless rule has nothing to remember, so it is served without being held.
-		return row{}, ErrTooManyKeys
+	case p.stateless:
+		// It has nothing to remember, so it is served without being held.
+		r = new(keyCell).start(p, expires)
+	default:
+		return nil, ErrTooManyKeys
 	}
-	return *r, nil
+	return r, nil
 }
 
 // renew gives a held key its new answer. It returns nil if the key has just been dropped.

@@ -2,75 +2,127 @@ package sharded
 
 import (
 	"hash/maphash"
+	"sync"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/puzpuzpuz/xsync/v3"
+
+	"github.com/sluice/sluice/internal/word"
 )
 
 // mapShards divides the pause of a map that doubles, and the work of a search for keys to drop.
 const mapShards = 16
 
-// Map is a concurrent map of whole keys, whose loads take no lock.
+// Map is a concurrent map of whole keys, whose loads take no lock. A value never moves, so it may hold
+// atomic words.
 //
 // xxhash picks the shard. It has no secret, so anybody can make keys that share one; within a shard keys
 // are placed by a secretly seeded hash, so such keys cost no more than others.
-type Map[V comparable] struct {
-	seed   maphash.Seed
-	shards [mapShards]*xsync.MapOf[hashedKey, V]
+type Map[V any] struct {
+	seed    maphash.Seed
+	indexes [mapShards]atomic.Pointer[index[V]]
+	shards  [mapShards]*xsync.MapOf[hashedKey, *entry[V]]
+
+	_       [64]byte // loads read the above; new keys write the below
+	writers [mapShards]shardWriter
 }
 
-// hashedKey carries its seeded hash, so that the CPU works on both hashes at once, and a growing shard
-// does not hash its keys again.
+// shardWriter is locked to change a shard or its index.
+type shardWriter struct {
+	sync.Mutex
+	keys int
+	_    [48]byte
+}
+
+// hashedKey carries its seeded hash, so that a growing shard does not hash its keys again.
 type hashedKey struct {
 	hash uint64
 	text string
 }
 
 // NewMap returns an empty map.
-func NewMap[V comparable]() *Map[V] {
+func NewMap[V any]() *Map[V] {
 	m := &Map[V]{seed: maphash.MakeSeed()}
 	for i := range m.shards {
-		m.shards[i] = xsync.NewMapOfWithHasher[hashedKey, V](func(key hashedKey, _ uint64) uint64 { return key.hash })
+		m.shards[i] = xsync.NewMapOfWithHasher[hashedKey, *entry[V]](func(key hashedKey, _ uint64) uint64 { return key.hash })
+		m.indexes[i].Store(newIndex[V](0))
 	}
 	return m
 }
 
-// shardIndex leaves out a key's odd first bytes, which xxhash would take one by one in a loop that the
+// shardFor leaves out a key's odd first bytes, which xxhash would take one by one in a loop that the
 // CPU mispredicts.
-func shardIndex(key string) uint64 {
+func shardFor(key string) uint64 {
 	if len(key) >= 8 {
 		key = key[len(key)%8:]
 	}
 	return xxhash.Sum64String(key) % mapShards
 }
 
-func (m *Map[V]) place(key string) (*xsync.MapOf[hashedKey, V], hashedKey) {
-	return m.shards[shardIndex(key)], hashedKey{maphash.Comparable(m.seed, key), key}
+// Load returns the key's value, or nil.
+func (m *Map[V]) Load(key string) *V {
+	shard, hash := shardFor(key), maphash.Comparable(m.seed, key)
+	word.Yield()
+	b := m.indexes[shard].Load().bucketOf(hash)
+	for left := b.candidates(hash); left != 0; left &= left - 1 {
+		if e := b.first(left); e != nil && e.hasKey(key) {
+			return &e.value
+		}
+	}
+	if e, held := m.shards[shard].Load(hashedKey{hash, key}); held {
+		return &e.value
+	}
+	return nil
 }
 
-// Load returns the key's value, or the zero value.
-func (m *Map[V]) Load(key string) V {
-	value, _ := m.shards[shardIndex(key)].Load(hashedKey{maphash.Comparable(m.seed, key), key})
-	return value
+// Add gives a key a value, which fill sets before anybody else can see it. It reports false, and changes
+// nothing, if the key has one. The map keeps a copy of key.
+func (m *Map[V]) Add(key string, fill func(value *V)) bool {
+	e, ownKey := newEntry[V](key)
+	fill(&e.value)
+
+	shard, hash := shardFor(key), maphash.Comparable(m.seed, key)
+	m.writers[shard].Lock()
+	defer m.writers[shard].Unlock()
+	if _, held := m.shards[shard].LoadOrStore(hashedKey{hash, ownKey}, e); held {
+		return false
+	}
+	m.indexes[shard].Load().bucketOf(hash).add(hash, e)
+	m.recount(shard, +1)
+	return true
 }
 
-// LoadOrStore returns the key's value, after storing value if it had none. The map keeps key itself.
-func (m *Map[V]) LoadOrStore(key string, value V) (actual V, loaded bool) {
-	shard, hashed := m.place(key)
-	return shard.LoadOrStore(hashed, value)
+// CompareAndDelete deletes the key if old is its value.
+func (m *Map[V]) CompareAndDelete(key string, old *V) {
+	shard, hash := shardFor(key), maphash.Comparable(m.seed, key)
+	m.writers[shard].Lock()
+	defer m.writers[shard].Unlock()
+	if e, held := m.shards[shard].Load(hashedKey{hash, key}); held && &e.value == old {
+		m.indexes[shard].Load().bucketOf(hash).remove(e)
+		m.shards[shard].Delete(hashedKey{hash, key})
+		m.recount(shard, -1)
+	}
 }
 
-// CompareAndDelete deletes the key if its value is old.
-func (m *Map[V]) CompareAndDelete(key string, old V) {
-	shard, hashed := m.place(key)
-	shard.Compute(hashed, func(value V, loaded bool) (V, bool) { return value, !loaded || value == old })
+// recount replaces the shard's index if it no longer suits. The caller holds the shard's mutex.
+func (m *Map[V]) recount(shard uint64, change int) {
+	w := &m.writers[shard]
+	if w.keys += change; m.indexes[shard].Load().suits(w.keys) {
+		return
+	}
+	next := newIndex[V](w.keys)
+	for key, e := range m.shards[shard].Range {
+		next.bucketOf(key.hash).add(key.hash, e)
+	}
+	m.indexes[shard].Store(next)
 }
 
 // All visits every key. The map may change meanwhile.
-func (m *Map[V]) All(yield func(key string, value V) bool) {
+func (m *Map[V]) All(yield func(key string, value *V) bool) {
 	for _, shard := range m.shards {
-		for key, value := range shard.Range {
-			if !yield(key.text, value) {
+		for key, e := range shard.Range {
+			if !yield(key.text, &e.value) {
 				return
 			}
 		}
