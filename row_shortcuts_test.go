@@ -49,6 +49,10 @@ func checkRingShortcut(t *testing.T, m *member, state []word.Word, now time.Dura
 	tried, stepped := cloneState(state), cloneState(state)
 	want, _, _, _ := step.Run(m.algorithm, stepped, now, n, step.Take)
 	require.Equal(t, want, m.algorithm.(sliding.Algorithm).Try(tried, state[0].Load(), now, n), m.rule)
+	if log, isLog := m.rule.(SlidingLog); isLog {
+		// After the ring comes a guess, which only a step that counts what remains can make.
+		stepped, tried = stepped[:1+log.Limit], tried[:1+log.Limit]
+	}
 	require.Equal(t, stepped, tried, m.rule)
 }
 

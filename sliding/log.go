@@ -1,7 +1,8 @@
 package sliding
 
 // Layout: the head is locked | version | the place of the oldest entry. Then comes a ring with an entry
-// for each of the newest Limit units: the time at which it expires, or 0.
+// for each of the newest Limit units: the time at which it expires, or 0. A long log ends with a guess:
+// how many entries a recent charge found expired. It only says where a search starts, so any value is safe.
 //
 // Invariant: entries ascend from the oldest, and change only while the head is locked. A charge takes
 // effect when it locks the head. A refusal takes no lock: it reads the ring, and stands if the head is
@@ -18,6 +19,9 @@ const (
 	maxLogLimit    = 1_000_000
 	logVersionUnit = 1 << 20
 	locked         = 1 << 63
+
+	// A log longer than this keeps a guess. In a shorter one, a search from nothing is as quick.
+	longLog = 256
 )
 
 // Log never passes more than its limit in any span of its period, and holds each unit for exactly
@@ -40,50 +44,18 @@ func NewLog(limit int64, per time.Duration) (*Log, error) {
 }
 
 // Words returns the size of the state.
-func (l *Log) Words() int { return 1 + l.limit }
+func (l *Log) Words() int {
+	if l.limit > longLog {
+		return 2 + l.limit
+	}
+	return 1 + l.limit
+}
 
 // Capacity returns the limit.
 func (l *Log) Capacity() int64 { return int64(l.limit) }
 
-// entries is the ring in order of age.
-type entries struct {
-	ring   []Word
-	oldest int
-}
-
-func entriesOf(state []Word, head uint64) entries {
-	return entries{state[1:], int(head % logVersionUnit)}
-}
-
-func (e entries) place(i int) int {
-	if i += e.oldest; i >= len(e.ring) {
-		return i - len(e.ring)
-	}
-	return i
-}
-
-func (e entries) expiry(i int) time.Duration { return time.Duration(e.ring[e.place(i)].Load()) }
-
-func (e entries) set(i int, expiry time.Duration) { e.ring[e.place(i)].Store(uint64(expiry)) }
-
-// expiredBy returns how many entries have expired by the time t.
-func (e entries) expiredBy(t time.Duration) int {
-	low, high := 0, len(e.ring)
-	// A flooded log has none, and a quiet one has all.
-	if e.expiry(0) > t {
-		return 0
-	}
-	if e.expiry(high-1) <= t {
-		return high
-	}
-	for low < high {
-		if middle := (low + high) / 2; e.expiry(middle) <= t {
-			low = middle + 1
-		} else {
-			high = middle
-		}
-	}
-	return low
+func (l *Log) entries(state []Word, head uint64) entries {
+	return entries{state[1 : 1+l.limit], int(head % logVersionUnit)}
 }
 
 func unlock(state []Word, seen uint64, oldest int) {
@@ -102,10 +74,16 @@ func (l *Log) Step(state []Word, seen uint64, now time.Duration, n int64, mode s
 		return step.Again, 0, 0, 0
 	}
 	now = l.horizon.Clamp(now)
-	e := entriesOf(state, seen)
+	e := l.entries(state, seen)
 	newest := e.expiry(l.limit - 1)
+	guessIsOff := false
 	if mode&step.Terse == 0 {
-		remaining = int64(e.expiredBy(now))
+		guess := 0
+		if l.limit > longLog {
+			guess = int(state[1+l.limit].Load())
+		}
+		expired := e.expiredNear(now, guess)
+		remaining, guessIsOff = int64(expired), l.limit > longLog && max(expired-guess, guess-expired) > guessSlack
 	}
 
 	outcome, wait, answered := step.Screen(n, int64(l.limit), mode)
@@ -127,6 +105,9 @@ func (l *Log) Step(state []Word, seen uint64, now time.Duration, n int64, mode s
 			for i := range units {
 				e.set(i, newest)
 			}
+			if guessIsOff {
+				state[1+l.limit].Store(uint64(remaining))
+			}
 			unlock(state, seen, e.place(units))
 			return outcome, max(remaining-n, 0), wait, newest - now
 		}
@@ -143,7 +124,7 @@ func (l *Log) Undo(state []Word, seen uint64, now time.Duration, n int64, at tim
 	if seen&locked != 0 || !state[0].CompareAndSwap(seen, seen|locked) {
 		return false
 	}
-	e := entriesOf(state, seen)
+	e := l.entries(state, seen)
 	from, to := e.expiredBy(l.horizon.Clamp(now)), l.limit
 	if at != step.Newest {
 		expiry := l.horizon.Clamp(at) + l.per
@@ -177,17 +158,17 @@ func (l *Log) Move(dst, src []Word) {
 // Idle reports whether the state is the same as new.
 func (l *Log) Idle(state []Word, now time.Duration) bool {
 	head := state[0].Load()
-	return head&locked == 0 && entriesOf(state, head).expiry(l.limit-1) <= l.horizon.Clamp(now)
+	return head&locked == 0 && l.entries(state, head).expiry(l.limit-1) <= l.horizon.Clamp(now)
 }
 
 // Used returns the number of live units.
 func (l *Log) Used(state []Word, now time.Duration) step.Usage {
-	return step.Usage{Units: int64(l.limit - entriesOf(state, state[0].Load()).expiredBy(l.horizon.Clamp(now)))}
+	return step.Usage{Units: int64(l.limit - l.entries(state, state[0].Load()).expiredBy(l.horizon.Clamp(now)))}
 }
 
 // Cover raises dst so that it always owes at least what src would.
 func (l *Log) Cover(dst, src []Word, now time.Duration) {
-	to, from := entriesOf(dst, dst[0].Load()), entriesOf(src, src[0].Load())
+	to, from := l.entries(dst, dst[0].Load()), l.entries(src, src[0].Load())
 	for i := from.expiredBy(l.horizon.Clamp(now)); i < l.limit; i++ {
 		to.set(i, max(to.expiry(i), from.expiry(i)))
 	}
@@ -201,7 +182,7 @@ func (l *Log) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Dura
 		return
 	}
 	var h history
-	e := entriesOf(src, src[0].Load())
+	e := old.entries(src, src[0].Load())
 	for i, expired := old.limit-1, e.expiredBy(l.horizon.Clamp(now)); i >= expired; i-- {
 		h = h.add(e.expiry(i)-l.per, 1)
 	}
