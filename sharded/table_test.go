@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/atomic"
 	"github.com/sluice/sluice/internal/word"
+	"github.com/sluice/sluice/sliding"
 )
 
 // secondsTable is a table of buckets that regain a unit a second, on a
@@ -107,6 +108,38 @@ func TestAFullTableFindsRoomForAKeyOfAnEmptyShard(t *testing.T) {
 	require.True(t, Allow(table.Table, 1<<63, 5))
 	assert.EqualValues(t, 5, table.used(1<<63))
 	assert.LessOrEqual(t, table.Len(), 6000)
+}
+
+// interruption is a guard that runs before each shard is converted.
+type interruption func()
+
+func (f interruption) Lock() { f() }
+func (interruption) Unlock() {}
+
+func TestNewKeysDuringAConversionToALowerCapDoNotEmptyTheTable(t *testing.T) {
+	const keys = 20_000
+	narrow, err := sliding.NewLog(1, time.Hour)
+	require.NoError(t, err)
+	wide, err := sliding.NewLog(8000, time.Hour)
+	require.NoError(t, err)
+	table, err := NewTable(narrow, NewClock(func() time.Time { return time.Unix(0, 0) }), Config{})
+	require.NoError(t, err)
+	random := rand.New(rand.NewPCG(1, 2))
+	for range keys {
+		Allow(table, random.Uint64(), 1)
+	}
+
+	interruptions := 0
+	table.Convert(wide, interruption(func() {
+		before := table.Len()
+		table.Hold(random.Uint64())
+		assert.Less(t, before-table.Len(), keys/20, "keys dropped for one newcomer")
+		interruptions++
+	}), func(_ uint64, dst []Word, from *sliding.Log, src []Word, now time.Duration) {
+		wide.Inherit(dst, from, src, now)
+	})
+	assert.Greater(t, interruptions, 2)
+	assert.InEpsilon(t, table.capFor(wide), table.Len(), 0.1)
 }
 
 func TestAStripeFillsAPairOfCacheLines(t *testing.T) {
