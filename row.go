@@ -189,6 +189,9 @@ func (r *row) persist(m *member, attempt func(state []word.Word, seen uint64) bo
 // giveBack undoes a charge on one member of a private copy of a row. It reports false when follow does.
 func (r *row) giveBack(m *member, n int64, at time.Duration) bool {
 	return r.persist(m, func(state []word.Word, seen uint64) bool {
+		if r.stripes != nil {
+			r.stripes.BeforeRefund(seen)
+		}
 		return m.algorithm.Undo(state, seen, r.plan.clock.Now(), n, at)
 	})
 }

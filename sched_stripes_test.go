@@ -8,9 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/conformance"
 	"github.com/sluice/sluice/internal/sched"
 )
 
@@ -42,5 +44,57 @@ func TestSchedStripesAreNeverOver(t *testing.T) {
 			}
 		}
 		checkNeverOver(s, rule, seed)
+	}
+}
+
+var slowBucket = sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 10_000}
+
+// leaseOnStripes has so many goroutines take a unit each, and with it a lease on whichever stripe is theirs.
+func leaseOnStripes(l *sluice.Limiter, goroutines int) {
+	taken, release := make(chan bool), make(chan struct{})
+	defer close(release)
+	for range goroutines {
+		go func() {
+			taken <- l.Allow()
+			<-release // or the next would get the same stack
+		}()
+		<-taken
+	}
+}
+
+// raceOnStripes reports, for each step of parked, how many units pass at once after other has run there.
+func raceOnStripes(t *testing.T, leases int, parked, other func(*sluice.Limiter), check func(passed int)) {
+	t.Helper()
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	raceAtEachStep(t, func() (_, _, _ func()) {
+		l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(conformance.NewClock(midnight).Now)))
+		leaseOnStripes(l, leases)
+		return func() { parked(l) }, func() { other(l) }, func() { check(drain(l)) }
+	})
+}
+
+func TestSchedARefundNeverFillsAStripedBucketAboveFull(t *testing.T) {
+	allow, charge := func(l *sluice.Limiter) { l.Allow() }, func(l *sluice.Limiter) { l.Charge(1) }
+	refund := func(l *sluice.Limiter) { l.Refund(5000) }
+	for _, leases := range []int{0, 2, 40} {
+		for _, race := range [][2]func(*sluice.Limiter){{refund, allow}, {allow, refund}, {refund, charge}, {charge, refund}} {
+			raceOnStripes(t, leases, race[0], race[1], func(passed int) { assert.InDelta(t, 9999.5, passed, 0.5) })
+		}
+	}
+}
+
+func TestSchedARecallGivesBackNothingThatARefundHas(t *testing.T) {
+	raceOnStripes(t, 40, func(l *sluice.Limiter) { l.Charge(1) }, func(l *sluice.Limiter) {
+		l.Refund(5000)
+		assert.True(t, l.AllowN(6000))
+	}, func(passed int) { assert.InDelta(t, 3999.5, passed, 0.5) })
+}
+
+func TestSchedAChangeOfRuleForfeitsAtMostTheLeaseBeingTaken(t *testing.T) {
+	const leases, lease = 3, 256
+	smaller := sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 500}
+	for range 10 { // the parked call takes a lease only if its stripe has none
+		raceOnStripes(t, leases, func(l *sluice.Limiter) { l.Allow() }, func(l *sluice.Limiter) { assert.NoError(t, l.SetRule(smaller)) },
+			func(passed int) { assert.GreaterOrEqual(t, passed, 500-leases-lease) })
 	}
 }

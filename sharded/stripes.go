@@ -7,9 +7,12 @@ package sharded
 // bucket itself promises, so leases never put it over its rule in any span, and an idle stripe strands
 // nothing: its lease lapses just as the bucket regains it.
 //
+// A lease counts only while the bucket's word is above it. So whoever would lower the word first raises the
+// floor to it, and ticks under the floor are never spent: that ends every lease, even one not yet installed.
+//
 // A charge takes effect at its compare-and-swap on next. A lease is installed, by one caller at a time, by
 // raising next and then end, so a spender who sees the new end with the old next fails its swap. ABA: both
-// words only rise.
+// words only rise, as does the floor.
 
 import (
 	"math/bits"
@@ -45,9 +48,12 @@ type Stripes struct {
 	shift   uint8 // 64 less the bits that index stripes
 	stripes []stripe
 	salt    Word // changed when two goroutines meet on a stripe
+	floor   Word
 
-	_       [128]byte
-	lastEnd Word // no lease ends later
+	_         [128]byte
+	lastEnd   Word // no lease ends later
+	recalling Word // how many recalls are under way
+	refunds   Word // how many refunds have begun
 }
 
 // stripe fills two cache lines, since CPUs fetch them in pairs.
@@ -84,17 +90,20 @@ func (s *Stripes) Spend(mark uint64, n int64) bool {
 		return false
 	}
 	own := s.own()
-	spent, raced := own.spend(mark, s.bucket.Ticks(n))
+	spent, raced := own.spend(s.firstLive(mark), s.bucket.Ticks(n))
 	if raced {
 		s.salt.Store(s.salt.Load() + 1)
 	}
 	return spent || !raced && s.renew(own, mark, n)
 }
 
+// firstLive returns the lowest tick that may yet be spent.
+func (s *Stripes) firstLive(mark uint64) uint64 { return max(mark, s.floor.Load()) }
+
 // renew takes a lease, and spends n units from what is left of the old one and the start of the new.
 func (s *Stripes) renew(own *stripe, mark uint64, n int64) bool {
 	seen := s.shared.Load()
-	if !s.bucket.Fits(seen, mark, s.lease+s.bucket.Capacity()/2) {
+	if !s.bucket.Fits(seen, mark, s.lease+s.bucket.Capacity()/2) || s.recalling.Load() != 0 {
 		return false
 	}
 	// A second renewer would write over the first one's lease. It does not wait: it asks the bucket.
@@ -103,10 +112,10 @@ func (s *Stripes) renew(own *stripe, mark uint64, n int64) bool {
 	}
 	defer own.renewing.Store(0)
 
-	next, oldEnd := own.next.Load(), own.end.Load()
-	start, cost, scrap := max(seen, mark), s.bucket.Ticks(n), oldEnd-min(oldEnd, max(next, mark))
-	// After a refund the bucket is behind the stripe, whose words cannot go back to meet it.
-	if scrap >= cost || start < oldEnd || !s.bucket.Charge(s.shared, seen, mark, s.lease) {
+	next, oldEnd, live := own.next.Load(), own.end.Load(), s.firstLive(mark)
+	start, cost, scrap := max(seen, mark), s.bucket.Ticks(n), oldEnd-min(oldEnd, max(next, live))
+	// After a refund the bucket is behind the floor, which cannot go back to meet it.
+	if scrap >= cost || start < max(oldEnd, live) || !s.bucket.Charge(s.shared, seen, mark, s.lease) {
 		return false
 	}
 	if scrap > 0 && own.next.CompareAndSwap(next, oldEnd) {
@@ -126,7 +135,7 @@ func (s *Stripes) Scavenge(mark uint64, n int64) bool {
 	}
 	for i := range s.stripes {
 		for losses := 1; ; losses++ {
-			spent, raced := s.stripes[i].spend(mark, s.bucket.Ticks(n))
+			spent, raced := s.stripes[i].spend(s.firstLive(mark), s.bucket.Ticks(n))
 			if spent {
 				return true
 			}
@@ -139,54 +148,9 @@ func (s *Stripes) Scavenge(mark uint64, n int64) bool {
 	return false
 }
 
-// Recall ends the leases, and gives what was left of them back to state: the bucket's word, or a copy
-// of it after it has moved. Call it before a refund, a forced charge or a change of rule, all of which
-// need the true level. Now returns the mark.
-func (s *Stripes) Recall(state *Word, now func() uint64) {
-	mark := now()
-	if s.lastEnd.Load() <= mark {
-		return
-	}
-	// A lease taken from here on would be left above the lowered word, and so count for nothing. If a
-	// renewal is under way, the leases stay out: waiting for it would not be lock-free.
-	held := 0
-	defer func() {
-		for i := range held {
-			s.stripes[i].renewing.Store(0)
-		}
-	}()
-	for ; held < len(s.stripes); held++ {
-		if !s.stripes[held].renewing.CompareAndSwap(0, 1) {
-			return
-		}
-	}
-
-	var unspent uint64
-	for i := range s.stripes {
-		for stripe := &s.stripes[i]; ; {
-			next, end := stripe.next.Load(), stripe.end.Load()
-			if end <= max(next, mark) {
-				break
-			}
-			if stripe.next.CompareAndSwap(next, end) {
-				unspent += end - max(next, mark)
-				break
-			}
-		}
-	}
-	for {
-		// What time has passed since the leases ended, the bucket has regained by itself.
-		seen, later := state.Load(), now()
-		if seen == word.Moved || seen <= later || later-mark >= unspent ||
-			state.CompareAndSwap(seen, seen-min(unspent-(later-mark), seen-later)) {
-			return
-		}
-	}
-}
-
-func (s *stripe) spend(mark, cost uint64) (spent, raced bool) {
+func (s *stripe) spend(live, cost uint64) (spent, raced bool) {
 	seen := s.next.Load()
-	next := max(seen, mark) + cost
+	next := max(seen, live) + cost
 	if next > s.end.Load() {
 		return false, false
 	}

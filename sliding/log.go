@@ -80,7 +80,7 @@ func (l *Log) Step(state []Word, seen uint64, now time.Duration, n int64, mode s
 	if mode&step.Terse == 0 {
 		guess := 0
 		if l.limit > longLog {
-			guess = int(state[1+l.limit].Load())
+			guess = int(min(state[1+l.limit].Load(), uint64(l.limit)))
 		}
 		expired := e.expiredNear(now, guess)
 		remaining, guessIsOff = int64(expired), l.limit > longLog && max(expired-guess, guess-expired) > guessSlack

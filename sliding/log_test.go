@@ -1,6 +1,7 @@
 package sliding
 
 import (
+	"math"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -18,6 +19,18 @@ func TestNoGuessChangesWhatASearchFinds(t *testing.T) {
 		for guess := range size + 1 {
 			require.Equal(t, expired, e.expiredNear(time.Duration(expired), guess), "guess %d", guess)
 		}
+	}
+}
+
+func TestAGuessPastTheRingIsHarmless(t *testing.T) {
+	log, err := NewLog(300, time.Second)
+	require.NoError(t, err)
+	for _, guess := range []uint64{309, 700, math.MaxUint64} {
+		state := make([]Word, log.Words())
+		Allow(log, state, 0, 100)
+		state[len(state)-1].Store(guess)
+		_, remaining, _ := Take(log, state, 0, 1)
+		require.EqualValues(t, 199, remaining)
 	}
 }
 

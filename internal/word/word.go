@@ -41,6 +41,12 @@ func (w *Word) CompareAndSwap(seen, next uint64) bool {
 	return atomic.CompareAndSwapUint64(&w.value, seen, next)
 }
 
+// Add adds delta to the value.
+func (w *Word) Add(delta int64) {
+	Yield()
+	atomic.AddUint64(&w.value, uint64(delta))
+}
+
 // Raise sets the value to floor if it is lower.
 func (w *Word) Raise(floor uint64) {
 	for {
