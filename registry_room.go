@@ -89,10 +89,10 @@ func (g *Registry) reserve(key string, p *plan) bool {
 		wanted, freed := keys/freeOneIn+1, int64(0)
 		// A stateless key displaces others of its kind only when they are many: a search reads every key.
 		if stateless := g.room.stateless.Load(); stateless >= wanted || stateless > 0 && !p.stateless {
-			freed = g.drop(now, 0, wanted, &g.room.droppedAtCap, func(_ *keyCell, r *row) bool { return r.plan.stateless })
+			freed = g.drop(now, 0, wanted, &g.room.droppedAtCap, func(_ string, _ *keyCell, r *row) bool { return r.plan.stateless })
 		}
 		if freed == 0 && int64(now) >= g.room.nextSearch.Load() {
-			freed = g.drop(now, 0, wanted, &g.room.droppedIdle, func(_ *keyCell, r *row) bool { return !r.plan.stateless })
+			freed = g.drop(now, 0, wanted, &g.room.droppedIdle, func(_ string, _ *keyCell, r *row) bool { return !r.plan.stateless })
 			if freed < wanted {
 				g.room.nextSearch.Store(int64(now) + keys*int64(searchPausePerKey))
 			}
@@ -105,9 +105,9 @@ func (g *Registry) reserve(key string, p *plan) bool {
 }
 
 // drop drops up to most of the wanted keys that have been idle for the grace, and returns how many.
-func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Uint64, wanted func(*keyCell, *row) bool) (dropped int64) {
+func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Uint64, wanted func(string, *keyCell, *row) bool) (dropped int64) {
 	for key, c := range g.cells.All {
-		r := c.dropIfIdle(now, grace, func(r *row) bool { return wanted(c, r) })
+		r := c.dropIfIdle(now, grace, func(r *row) bool { return wanted(key, c, r) })
 		if r == nil {
 			continue
 		}
@@ -124,9 +124,11 @@ func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Ui
 }
 
 func (g *Registry) sweep(now time.Duration) {
-	// A key outlasts its rule by the grace, so that one in steady use still has a rule to fall back on.
-	g.drop(now, sweep.Grace, math.MaxInt64, &g.room.droppedIdle, func(c *keyCell, _ *row) bool {
-		return time.Duration(max(c.expires.Load(), c.spareUntil.Load())) <= now-sweep.Grace
+	// A key outlasts its rule by the grace and by its lookup, so that one in steady use has a rule to fall
+	// back on. A lookup moves the times on before it ends, so they are loaded last.
+	g.drop(now, sweep.Grace, math.MaxInt64, &g.room.droppedIdle, func(key string, c *keyCell, _ *row) bool {
+		_, underWay := g.lookups.Load(key)
+		return !underWay && time.Duration(max(c.expires.Load(), c.spareUntil.Load())) <= now-sweep.Grace
 	})
 	g.waiters.Prune()
 }

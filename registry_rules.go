@@ -42,8 +42,12 @@ func (g *Registry) Refresh(keys ...string) {
 
 func (g *Registry) expire(key string, c *keyCell) {
 	// The old rule is the key's fallback until ruleFor has answered, so a sweep must not take it sooner.
-	c.spareUntil.Raise(c.expires.Load())
-	c.expires.Store(0)
+	for {
+		expires := c.expires.Load()
+		if c.spareUntil.Raise(expires); c.expires.CompareAndSwap(expires, 0) {
+			break
+		}
+	}
 	g.waiters.Find(key).Kick()
 }
 

@@ -241,6 +241,25 @@ func TestABusyKeyKeepsItsRuleThroughAnOutage(t *testing.T) {
 	})
 }
 
+func TestABusyKeyKeepsItsRuleThroughLookupsThatAreSlowToFail(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	for _, rule := range []sluice.Rule{sluice.Blocked{}, sluice.Unlimited{}, sluice.TokenBucket{Limit: 100, Per: time.Second}} {
+		book := &planBook{rule: rule}
+		withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+			remainingAfterTake(t, g, "k")
+			book.set(nil, errDatabase)
+			book.delay = 5 * time.Second
+			for range 1000 {
+				time.Sleep(100 * time.Millisecond)
+				d, err := g.Take(t.Context(), "k", 1)
+				require.NoError(t, err)
+				require.Equal(t, rule, d.Rule)
+			}
+		})
+	}
+}
+
 func TestASleeperLearnsOfANewPlanAfterTheTTL(t *testing.T) {
 	book := &planBook{rule: daily(1)}
 	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {

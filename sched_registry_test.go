@@ -4,6 +4,7 @@ package sluice_test
 
 import (
 	"context"
+	"log/slog"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -52,6 +53,26 @@ func TestSchedASweepNeverDropsAnAnswerThatIsJustRenewed(t *testing.T) {
 			renew()
 			assert.EqualValues(t, 2, lookups.Load())
 			assert.Equal(t, 1, g.Len())
+		}
+	})
+}
+
+func TestSchedARefreshOvertakenByARenewalKeepsTheFallback(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	raceAtEachStep(t, func() (refresh, renew, check func()) {
+		clock, failure := conformance.NewClock(midnight), new(atomic.Pointer[error])
+		failure.Store(new(error))
+		g := sluice.Must(sluice.NewRegistry(func(context.Context, string) (sluice.Rule, error) {
+			return sluice.Blocked{}, *failure.Load()
+		}, sluice.WithClock(clock.Now)))
+		renew = func() { remainingAfterTake(t, g, "key") }
+		renew()
+		clock.Advance(time.Minute)
+		return func() { g.Refresh("key") }, renew, func() {
+			failure.Store(&errDatabase)
+			clock.Advance(30 * time.Second)
+			renew()
 		}
 	})
 }
