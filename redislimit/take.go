@@ -98,7 +98,7 @@ func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *recei
 	sent := s.send(p, t.id, &sending, t.sent)
 	if err := sent.await(ctx); err != nil {
 		switch id, renewing := strings.Clone(t.id), t.renewing; {
-		case req.patience > 0:
+		case req.atOnce && req.verb == verbTake:
 			s.abandoned.Go(s.settler(sent, p, id, sending, renewing))
 		case renewing != nil || req.atOnce:
 			go s.settler(sent, p, id, sending, renewing)()

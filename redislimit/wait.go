@@ -126,7 +126,7 @@ func (w *waiter) try(ctx context.Context, verb verb) (passed bool, retryAfter ti
 // byRedis makes an attempt, and sleeps out the turn that it books, if any. A turn that is given up is
 // a refusal with no wait.
 func (w *waiter) byRedis(ctx context.Context, p *plan, req *request) (d sluice.Decision, err error) {
-	if req.patience > 0 {
+	if req.verb == verbTake {
 		w.booking.RLock()
 		defer w.booking.RUnlock()
 		if w.closed.Load() {

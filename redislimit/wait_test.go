@@ -192,6 +192,31 @@ func TestCloseDismissesWaitersAtNoCost(t *testing.T) {
 	require.ErrorIs(t, <-result, redislimit.ErrClosed)
 }
 
+// cancelledAfter spins, since a timer is far coarser than a round trip.
+func cancelledAfter(t *testing.T, delay time.Duration) context.Context {
+	ctx, cancel := context.WithCancel(t.Context())
+	go func() {
+		defer cancel()
+		for start := time.Now(); time.Since(start) < delay; {
+			runtime.Gosched()
+		}
+	}()
+	return ctx
+}
+
+func TestCloseRightAfterACancellationStrandsNoCharge(t *testing.T) {
+	server := redistest.Start(t)
+	_, frozen := stoppedClock()
+	observer := machine(t, server, slow(1), frozen)
+	for delay := time.Duration(0); delay < 120*time.Microsecond; delay += 3 * time.Microsecond {
+		l, key := machine(t, server, slow(1), frozen), delay.String()
+		peek(t, l, key, 1)
+		served := l.WaitN(cancelledAfter(t, delay), key, 1) == nil
+		require.NoError(t, l.Close())
+		require.Equal(t, served, peek(t, observer, key, 0).ResetAfter > 0, "cancelled after %v", delay)
+	}
+}
+
 func TestCloseRightAfterACancellationStrandsNoBooking(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
@@ -201,14 +226,7 @@ func TestCloseRightAfterACancellationStrandsNoBooking(t *testing.T) {
 	for delay := time.Duration(0); delay < 400*time.Microsecond; delay += 10 * time.Microsecond {
 		l := machine(t, server, slow(1), frozen)
 		peek(t, l, "k", 1)
-		ctx, cancel := context.WithCancel(t.Context())
-		go func() {
-			for start := time.Now(); time.Since(start) < delay; {
-				runtime.Gosched()
-			}
-			cancel()
-		}()
-		require.ErrorIs(t, l.WaitN(ctx, "k", 1), context.Canceled)
+		require.ErrorIs(t, l.WaitN(cancelledAfter(t, delay), "k", 1), context.Canceled)
 		require.NoError(t, l.Close())
 		require.Equal(t, time.Hour, peek(t, observer, "k", 0).ResetAfter, "cancelled after %v", delay)
 	}
