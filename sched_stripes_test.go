@@ -90,6 +90,20 @@ func TestSchedARecallGivesBackNothingThatARefundHas(t *testing.T) {
 	}, func(passed int) { assert.InDelta(t, 3999.5, passed, 0.5) })
 }
 
+func TestSchedALeaseInstalledAfterARecallIsNotSpentOnTop(t *testing.T) {
+	for range 10 { // the parked call takes a lease only if its stripe has none
+		raceAtEachStep(t, func() (allow, charge, check func()) {
+			clock := conformance.NewClock(midnight)
+			l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(clock.Now)))
+			leaseOnStripes(l, 3)
+			return func() { l.Allow() }, func() { l.Charge(1) }, func() {
+				clock.Advance(l.Peek(0).ResetAfter)
+				assert.Equal(t, 10_000, drain(l))
+			}
+		})
+	}
+}
+
 func TestSchedAChangeOfRuleForfeitsAtMostTheLeaseBeingTaken(t *testing.T) {
 	const leases, lease = 3, 256
 	smaller := sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 500}
