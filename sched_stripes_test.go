@@ -3,9 +3,11 @@
 package sluice_test
 
 import (
+	"context"
 	"math/rand/v2"
 	"runtime"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -14,6 +16,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/conformance"
 	"github.com/sluice/sluice/internal/sched"
+	"github.com/sluice/sluice/internal/word"
 )
 
 // Units that are spent twice show only once the bucket and every lease have been drained as well.
@@ -110,5 +113,86 @@ func TestSchedAChangeOfRuleForfeitsAtMostTheLeaseBeingTaken(t *testing.T) {
 	for range 10 { // the parked call takes a lease only if its stripe has none
 		raceOnStripes(t, leases, func(l *sluice.Limiter) { l.Allow() }, func(l *sluice.Limiter) { assert.NoError(t, l.SetRule(smaller)) },
 			func(passed int) { assert.GreaterOrEqual(t, passed, 500-leases-lease) })
+	}
+}
+
+func TestSchedACancelledWaitForfeitsNoLease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(conformance.NewClock(midnight).Now)))
+		leaseOnStripes(l, 40)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(time.Millisecond, cancel)
+		require.ErrorIs(t, l.WaitN(ctx, 10_000), context.Canceled)
+		assert.Equal(t, 10_000-40, drain(l))
+	})
+}
+
+func TestSchedStripesServeAgainOnceADebtIsRefunded(t *testing.T) {
+	clock := conformance.NewClock(midnight)
+	l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(clock.Now)))
+	l.Allow()
+	l.Charge(1 << 60)
+	l.Refund(1 << 60)
+	clock.Advance(time.Hour)
+	assert.Less(t, l.Take(1).Remaining, slowBucket.Burst-1, "no lease was taken")
+}
+
+// startAndPark runs call up to one of its atomic steps. Finish lets it run to its end.
+func startAndPark(steps int, call func()) (finish func()) {
+	parked, resume, done := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	word.SetHook(func() {
+		if steps--; steps == -1 {
+			close(parked)
+			<-resume
+		}
+	})
+	defer word.SetHook(nil)
+	go func() { defer close(done); call() }()
+	select {
+	case <-parked:
+	case <-done:
+	}
+	return func() { close(resume); <-done }
+}
+
+// onOneStripe returns a way to make calls from one goroutine, whose stack is too large to move.
+func onOneStripe(t *testing.T) func(call func()) {
+	t.Helper()
+	calls, done := make(chan func()), make(chan struct{})
+	t.Cleanup(func() { close(calls) })
+	go func() {
+		var ballast [40 << 10]byte
+		for call := range calls {
+			call()
+			done <- struct{}{}
+		}
+		runtime.KeepAlive(&ballast)
+	}()
+	return func(call func()) { calls <- call; <-done }
+}
+
+func TestSchedALeaseSpentUnderAStalledRecallIsNotGivenBack(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for range 4 { // the race needs a goroutine whose stripe is not this one's
+		onOther := onOneStripe(t)
+		for leaseSteps := range 25 {
+			for recallSteps := range 45 {
+				clock, passed := conformance.NewClock(midnight), 0
+				l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(clock.Now)))
+				allow := func() { assert.True(t, l.Allow()) }
+				allow()
+				finishLease := startAndPark(leaseSteps, func() { onOther(allow) })
+				finishRecall := startAndPark(recallSteps, func() { l.Charge(1) })
+				finishLease()
+				clock.Advance(256 * time.Second)
+				onOther(func() {
+					for ; passed < 200; passed++ {
+						allow()
+					}
+				})
+				finishRecall()
+				require.LessOrEqual(t, passed+drain(l), 10_000, "steps %d and %d", leaseSteps, recallSteps)
+			}
+		}
 	}
 }

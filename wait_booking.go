@@ -84,6 +84,7 @@ func (b *booking) without(i int, m *member, seen uint64) uint64 {
 func (b *booking) cancel() {
 	// The state may have been copied since, by a change of rule.
 	if r := b.row; b.open() && r.follow() {
+		r.recallLeases(r.state)
 		b.cancelIn(r)
 	}
 	*b = booking{}

@@ -4,8 +4,8 @@ package sharded
 // ticks between them are a lease: charged to the bucket's word, and not yet spent.
 //
 // Invariant: a tick is spent at most once, and only before time's mark has passed it. That is all the
-// bucket itself promises, so leases never put it over its rule in any span, and an idle stripe strands
-// nothing: its lease lapses just as the bucket regains it.
+// bucket itself promises, so leases never put it over its rule in any span, and an idle stripe holds
+// nothing for good: its lease lapses just as the bucket regains it.
 //
 // A lease counts only while the bucket's word is above it. So whoever would lower the word first raises the
 // floor to it, and ticks under the floor are never spent: that ends every lease, even one not yet installed.
@@ -115,14 +115,17 @@ func (s *Stripes) renew(own *stripe, mark uint64, n int64) bool {
 	next, oldEnd, live := own.next.Load(), own.end.Load(), s.firstLive(mark)
 	start, cost, scrap := max(seen, mark), s.bucket.Ticks(n), oldEnd-min(oldEnd, max(next, live))
 	// After a refund the bucket is behind the floor, which cannot go back to meet it.
-	if scrap >= cost || start < max(oldEnd, live) || !s.bucket.Charge(s.shared, seen, mark, s.lease) {
+	if scrap >= cost || start < max(oldEnd, live) {
+		return false
+	}
+	end := start + s.bucket.Ticks(s.lease)
+	s.lastEnd.Raise(end) // before the charge, so that whoever sees that can end the lease
+	if !s.bucket.Charge(s.shared, seen, mark, s.lease) {
 		return false
 	}
 	if scrap > 0 && own.next.CompareAndSwap(next, oldEnd) {
 		cost -= scrap
 	}
-	end := start + s.bucket.Ticks(s.lease)
-	s.lastEnd.Raise(end)
 	own.next.Raise(start + cost)
 	own.end.Store(end)
 	return true

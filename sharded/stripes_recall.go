@@ -19,14 +19,18 @@ func (s *Stripes) Recall(state *Word, now func() uint64) {
 
 	refunds := s.refunds.Load()
 	unspent := s.endLeases(mark)
-	for {
-		// What time has passed since the leases ended, the bucket has regained by itself. And a refund
-		// may have given the same units back.
-		seen, later := state.Load(), now()
-		if seen == word.Moved || seen <= later || later-mark >= unspent || s.refunds.Load() != refunds {
+	for unspent > 0 {
+		seen := state.Load()
+		if seen == word.Moved {
 			return
 		}
-		s.floor.Raise(seen)
+		s.raiseFloor(seen)
+		// What time has passed since the leases ended, the bucket has regained by itself; the clock is read
+		// after the floor is up, so no lease is spent later. And a refund may have given the same units back.
+		later := now()
+		if seen <= later || later-mark >= unspent || s.refunds.Load() != refunds {
+			return
+		}
 		if state.CompareAndSwap(seen, seen-min(unspent-(later-mark), seen-later)) {
 			return
 		}
@@ -52,6 +56,9 @@ func (s *Stripes) endLeases(mark uint64) (unspent uint64) {
 
 // BeforeRefund must come before each attempt to lower the bucket's word from seen.
 func (s *Stripes) BeforeRefund(seen uint64) {
-	s.floor.Raise(seen)
+	s.raiseFloor(seen)
 	s.refunds.Add(1)
 }
+
+// raiseFloor goes no higher than the leases, or a debt that is refunded would keep new ones off.
+func (s *Stripes) raiseFloor(seen uint64) { s.floor.Raise(min(seen, s.lastEnd.Load())) }
