@@ -12,15 +12,15 @@ import (
 type keyCell struct {
 	state [1]word.Word
 
-	expires    word.Word // when to ask for the rule again
-	spareUntil word.Word // keeps sweeps off a key that is in use while its rule cannot be looked up
+	expires   word.Word // when to ask for the rule again
+	keepUntil word.Word // a TTL after the last lookup, whatever came of it: the rule is the next one's fallback
 
 	cell
 	first row
 }
 
 // start sets up a zero cell that nobody else can reach yet, and returns its row.
-func (c *keyCell) start(p *plan, expires time.Duration) *row {
+func (c *keyCell) start(p *plan, expires, keepUntil time.Duration) *row {
 	r := &c.first
 	if p.words <= len(c.state) {
 		r.state = c.state[:]
@@ -30,6 +30,7 @@ func (c *keyCell) start(p *plan, expires time.Duration) *row {
 	}
 	r.plan, r.home = p, &c.cell
 	c.expires.Init(uint64(expires))
+	c.keepUntil.Init(uint64(keepUntil))
 	c.row.Store(r)
 	return r
 }

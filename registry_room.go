@@ -125,10 +125,10 @@ func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Ui
 
 func (g *Registry) sweep(now time.Duration) {
 	// A key outlasts its rule by the grace and by its lookup, so that one in steady use has a rule to fall
-	// back on. A lookup moves the times on before it ends, so they are loaded last.
+	// back on. A lookup moves the time on before it ends, so that is loaded last.
 	g.drop(now, sweep.Grace, math.MaxInt64, &g.room.droppedIdle, func(key string, c *keyCell, _ *row) bool {
 		_, underWay := g.lookups.Load(key)
-		return !underWay && time.Duration(max(c.expires.Load(), c.spareUntil.Load())) <= now-sweep.Grace
+		return !underWay && time.Duration(c.keepUntil.Load()) <= now-sweep.Grace
 	})
 	g.waiters.Prune()
 }

@@ -41,13 +41,7 @@ func (g *Registry) Refresh(keys ...string) {
 }
 
 func (g *Registry) expire(key string, c *keyCell) {
-	// The old rule is the key's fallback until ruleFor has answered, so a sweep must not take it sooner.
-	for {
-		expires := c.expires.Load()
-		if c.spareUntil.Raise(expires); c.expires.CompareAndSwap(expires, 0) {
-			break
-		}
-	}
+	c.expires.Store(0)
 	g.waiters.Find(key).Kick()
 }
 
@@ -99,7 +93,7 @@ func (g *Registry) lead(ctx context.Context, key string, l *lookup) (row, error)
 		return *r, nil
 	case known != nil:
 		if c := g.cells.Load(key); c != nil {
-			c.spareUntil.Raise(uint64(g.clock.Now() + g.ruleTTL))
+			c.keepUntil.Raise(uint64(g.clock.Now() + g.ruleTTL))
 		}
 		if ctx.Err() == nil && !g.failing.Swap(true) {
 			slog.WarnContext(ctx, "sluice: known keys stay on their old rules while ruleFor fails", "error", err)
@@ -136,7 +130,8 @@ var errOutdated = errors.New("the answer is outdated")
 
 // accept puts an answer in force, unless a Refresh has overtaken it and there is time to ask again.
 func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (*row, error) {
-	expires := g.clock.Now() + g.ruleTTL
+	keepUntil := g.clock.Now() + g.ruleTTL
+	expires := keepUntil
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.outdated {
@@ -149,6 +144,7 @@ func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (*row, erro
 	defer g.end(key, l)
 
 	if c := g.cells.Load(key); c != nil {
+		c.keepUntil.Raise(uint64(keepUntil))
 		if old := c.load(); old != nil && !g.room.fitsChange(old.plan, p) {
 			return nil, fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, p.rule)
 		}
@@ -161,11 +157,11 @@ func (g *Registry) accept(key string, p *plan, l *lookup, last bool) (*row, erro
 	var r *row
 	switch {
 	case g.reserve(key, p):
-		g.cells.Add(key, func(c *keyCell) { r = c.start(p, expires) })
+		g.cells.Add(key, func(c *keyCell) { r = c.start(p, expires, keepUntil) })
 		g.sweeper.Arm()
 	case p.stateless:
 		// It has nothing to remember, so it is served without being held.
-		r = new(keyCell).start(p, expires)
+		r = new(keyCell).start(p, expires, keepUntil)
 	default:
 		return nil, ErrTooManyKeys
 	}

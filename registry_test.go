@@ -260,6 +260,24 @@ func TestABusyKeyKeepsItsRuleThroughLookupsThatAreSlowToFail(t *testing.T) {
 	}
 }
 
+func TestAnAnswerThatRefreshKeepsOvertakingIsStillTheFallback(t *testing.T) {
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	synctest.Test(t, func(t *testing.T) {
+		var g *sluice.Registry
+		var failure error
+		g = sluice.Must(sluice.NewRegistry(func(context.Context, string) (sluice.Rule, error) {
+			g.Refresh("k")
+			return sluice.Blocked{}, failure
+		}))
+		for _, failure = range []error{nil, nil, nil, nil, errDatabase} {
+			assert.Zero(t, remainingAfterTake(t, g, "k"))
+			time.Sleep(50 * time.Second)
+			assert.Equal(t, 1, g.Len())
+		}
+	})
+}
+
 func TestASleeperLearnsOfANewPlanAfterTheTTL(t *testing.T) {
 	book := &planBook{rule: daily(1)}
 	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
