@@ -127,7 +127,10 @@ func (w *waiter) try(ctx context.Context, verb verb) (passed bool, retryAfter ti
 // a refusal with no wait.
 func (w *waiter) byRedis(ctx context.Context, p *plan, req *request) (d sluice.Decision, err error) {
 	if req.verb == verbTake {
-		w.booking.RLock()
+		// Only Close takes the write lock, and it may be waiting for the ruleFor that made this call.
+		if !w.booking.TryRLock() {
+			return d, ErrClosed
+		}
 		defer w.booking.RUnlock()
 		if w.closed.Load() {
 			return d, ErrClosed
