@@ -3,6 +3,7 @@ package baseline
 import (
 	"math/bits"
 	"sync"
+	"time"
 
 	"github.com/sluice/sluice/internal/clock"
 )
@@ -50,6 +51,10 @@ func NewTunedLeakyBucket(q Quota) *TunedLeakyBucket {
 func (l *TunedLeakyBucket) Allow() bool {
 	l.mu.Lock()
 	now := l.clock.orRead(clock.Scale(clock.Counter()))
+	// The CPU may read its counter before it has the lock, so a near miss needs a second look.
+	if l.emptyAt > now && l.emptyAt-now < int64(time.Microsecond) {
+		now = int64(l.clock.clock.Ordered())
+	}
 	empty := l.emptyAt <= now
 	if empty {
 		l.emptyAt = now + l.interval
