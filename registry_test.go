@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/admit/admittest"
 )
 
 var errDatabase = errors.New("the database is down")
@@ -226,8 +227,7 @@ func TestAllListsEachKeyAsItStands(t *testing.T) {
 }
 
 func TestABusyKeyKeepsItsRuleThroughAnOutage(t *testing.T) {
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	admittest.DefaultLog(t)
 	book := &planBook{rule: sluice.Blocked{}}
 	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "k")
@@ -242,8 +242,7 @@ func TestABusyKeyKeepsItsRuleThroughAnOutage(t *testing.T) {
 }
 
 func TestABusyKeyKeepsItsRuleThroughLookupsThatAreSlowToFail(t *testing.T) {
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	admittest.DefaultLog(t)
 	for _, rule := range []sluice.Rule{sluice.Blocked{}, sluice.Unlimited{}, sluice.TokenBucket{Limit: 100, Per: time.Second}} {
 		book := &planBook{rule: rule}
 		withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
@@ -261,8 +260,7 @@ func TestABusyKeyKeepsItsRuleThroughLookupsThatAreSlowToFail(t *testing.T) {
 }
 
 func TestAnAnswerThatRefreshKeepsOvertakingIsStillTheFallback(t *testing.T) {
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	admittest.DefaultLog(t)
 	synctest.Test(t, func(t *testing.T) {
 		var g *sluice.Registry
 		var failure error
@@ -299,8 +297,7 @@ func TestResetMakesRoomInAFullRegistry(t *testing.T) {
 }
 
 func TestWiderRulesStayWithinARegistrysDefaultMemory(t *testing.T) {
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	admittest.DefaultLog(t)
 	book, changed := &planBook{rule: daily(1)}, 0
 	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
 		for i := range 40 {
@@ -318,8 +315,7 @@ func TestWiderRulesStayWithinARegistrysDefaultMemory(t *testing.T) {
 }
 
 func TestARefreshedKeyKeepsItsOldRuleToFallBackOn(t *testing.T) {
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	admittest.DefaultLog(t)
 	book := &planBook{rule: sluice.Blocked{}}
 	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "k")

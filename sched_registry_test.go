@@ -4,7 +4,6 @@ package sluice_test
 
 import (
 	"context"
-	"log/slog"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/admit/admittest"
 	"github.com/sluice/sluice/internal/conformance"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/word"
@@ -58,8 +58,7 @@ func TestSchedASweepNeverDropsAnAnswerThatIsJustRenewed(t *testing.T) {
 }
 
 func TestSchedARefreshOvertakenByARenewalKeepsTheFallback(t *testing.T) {
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.DiscardHandler))
+	admittest.DefaultLog(t)
 	raceAtEachStep(t, func() (refresh, renew, check func()) {
 		clock, failure := conformance.NewClock(midnight), new(atomic.Pointer[error])
 		failure.Store(new(error))

@@ -14,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/conformance"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/word"
 )
@@ -70,7 +69,7 @@ func raceOnStripes(t *testing.T, leases int, parked, other func(*sluice.Limiter)
 	t.Helper()
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	raceAtEachStep(t, func() (_, _, _ func()) {
-		l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(conformance.NewClock(midnight).Now)))
+		l, _ := newStriped(slowBucket)
 		leaseOnStripes(l, leases)
 		return func() { parked(l) }, func() { other(l) }, func() { check(drain(l)) }
 	})
@@ -96,8 +95,7 @@ func TestSchedARecallGivesBackNothingThatARefundHas(t *testing.T) {
 func TestSchedALeaseInstalledAfterARecallIsNotSpentOnTop(t *testing.T) {
 	for range 10 { // the parked call takes a lease only if its stripe has none
 		raceAtEachStep(t, func() (allow, charge, check func()) {
-			clock := conformance.NewClock(midnight)
-			l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(clock.Now)))
+			l, clock := newStriped(slowBucket)
 			leaseOnStripes(l, 3)
 			return func() { l.Allow() }, func() { l.Charge(1) }, func() {
 				clock.Advance(l.Peek(0).ResetAfter)
@@ -118,7 +116,7 @@ func TestSchedAChangeOfRuleForfeitsAtMostTheLeaseBeingTaken(t *testing.T) {
 
 func TestSchedACancelledWaitForfeitsNoLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(conformance.NewClock(midnight).Now)))
+		l, _ := newStriped(slowBucket)
 		leaseOnStripes(l, 40)
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Millisecond, cancel)
@@ -128,8 +126,7 @@ func TestSchedACancelledWaitForfeitsNoLease(t *testing.T) {
 }
 
 func TestSchedStripesServeAgainOnceADebtIsRefunded(t *testing.T) {
-	clock := conformance.NewClock(midnight)
-	l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(clock.Now)))
+	l, clock := newStriped(slowBucket)
 	l.Allow()
 	l.Charge(1 << 60)
 	l.Refund(1 << 60)
@@ -177,8 +174,8 @@ func TestSchedALeaseSpentUnderAStalledRecallIsNotGivenBack(t *testing.T) {
 		onOther := onOneStripe(t)
 		for leaseSteps := range 25 {
 			for recallSteps := range 45 {
-				clock, passed := conformance.NewClock(midnight), 0
-				l := sluice.Must(sluice.New(slowBucket, sluice.WithStripes(), sluice.WithClock(clock.Now)))
+				passed := 0
+				l, clock := newStriped(slowBucket)
 				allow := func() { assert.True(t, l.Allow()) }
 				allow()
 				finishLease := startAndPark(leaseSteps, func() { onOther(allow) })
