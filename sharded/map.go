@@ -60,9 +60,13 @@ func shardFor(key string) uint64 {
 	return xxhash.Sum64String(key) % mapShards
 }
 
+func (m *Map[V]) place(key string) (shard, hash uint64) {
+	return shardFor(key), maphash.Comparable(m.seed, key)
+}
+
 // Load returns the key's value, or nil.
 func (m *Map[V]) Load(key string) *V {
-	shard, hash := shardFor(key), maphash.Comparable(m.seed, key)
+	shard, hash := shardFor(key), maphash.Comparable(m.seed, key) // place, without its call
 	word.Yield()
 	b := m.indexes[shard].Load().bucketOf(hash)
 	for left := b.candidates(hash); left != 0; left &= left - 1 {
@@ -82,7 +86,7 @@ func (m *Map[V]) Add(key string, fill func(value *V)) bool {
 	e, ownKey := newEntry[V](key)
 	fill(&e.value)
 
-	shard, hash := shardFor(key), maphash.Comparable(m.seed, key)
+	shard, hash := m.place(key)
 	m.writers[shard].Lock()
 	defer m.writers[shard].Unlock()
 	if _, held := m.shards[shard].LoadOrStore(hashedKey{hash, ownKey}, e); held {
@@ -95,7 +99,7 @@ func (m *Map[V]) Add(key string, fill func(value *V)) bool {
 
 // CompareAndDelete deletes the key if old is its value.
 func (m *Map[V]) CompareAndDelete(key string, old *V) {
-	shard, hash := shardFor(key), maphash.Comparable(m.seed, key)
+	shard, hash := m.place(key)
 	m.writers[shard].Lock()
 	defer m.writers[shard].Unlock()
 	if e, held := m.shards[shard].Load(hashedKey{hash, key}); held && &e.value == old {
