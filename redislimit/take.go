@@ -98,9 +98,9 @@ func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *recei
 	sent := s.send(p, t.id, &sending, t.sent)
 	if err := sent.await(ctx); err != nil {
 		switch id, renewing := strings.Clone(t.id), t.renewing; {
-		case req.atOnce && req.verb == verbTake:
+		case req.chargesWaiter():
 			s.abandoned.Go(s.settler(sent, p, id, sending, renewing))
-		case renewing != nil || req.atOnce:
+		case renewing != nil:
 			go s.settler(sent, p, id, sending, renewing)()
 		}
 		return sluice.Decision{}, err
@@ -136,6 +136,8 @@ func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *recei
 	return d, nil
 }
 
+func (r *request) chargesWaiter() bool { return r.atOnce && r.verb == verbTake }
+
 // settler returns the way to finish a call whose caller has gone. A waiter's charge is taken back.
 func (s *store) settler(sent pending, p *plan, id string, req request, renewing *account) func() {
 	return func() {
@@ -143,7 +145,7 @@ func (s *store) settler(sent pending, p *plan, id string, req request, renewing 
 		if renewing != nil {
 			s.renew(renewing, p, id, req.n, answer)
 		}
-		if err == nil && req.atOnce && req.verb == verbTake && answer.granted() {
+		if err == nil && req.chargesWaiter() && answer.granted() {
 			s.unbook(p, id, req.n, receipt{reply: answer})
 		}
 	}
