@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/conformance"
+	"github.com/sluice/sluice/internal/testkit/conformance"
 )
 
 func TestPerSecondFindsTheFractionThatWasMeant(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 )
 
 // copyBurst is the size of io.Copy's buffer, and the least that x/time/rate can take it with.

@@ -1,4 +1,5 @@
-module github.com/sluice/sluice/bench
+// The path is under cmd/ so that the results page can import the command's simulator and charts.
+module github.com/sluice/sluice/cmd/bench
 
 go 1.26.0
 
@@ -14,7 +15,7 @@ require (
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/realclientip/realclientip-go v1.0.0
 	github.com/redis/go-redis/v9 v9.24.0
-	github.com/sluice/sluice v0.0.0
+	github.com/sluice/sluice v0.0.0-00010101000000-000000000000
 	github.com/sethvargo/go-limiter v1.1.0
 	github.com/stretchr/testify v1.12.1
 	github.com/throttled/throttled/v2 v2.15.0
@@ -67,6 +68,10 @@ require (
 	github.com/puzpuzpuz/xsync/v3 v3.5.1 // indirect
 	github.com/quic-go/qpack v0.6.0 // indirect
 	github.com/quic-go/quic-go v0.59.0 // indirect
+	github.com/sluice/sluice/cmd v0.0.0-00010101000000-000000000000
+	github.com/sluice/sluice/grpclimit v0.0.0-00010101000000-000000000000
+	github.com/sluice/sluice/promlimit v0.0.0-00010101000000-000000000000
+	github.com/sluice/sluice/redislimit v0.0.0-00010101000000-000000000000
 	github.com/twitchyliquid64/golang-asm v0.15.1 // indirect
 	github.com/ugorji/go/codec v1.3.1 // indirect
 	github.com/valkey-io/valkey-go v1.0.80 // indirect
@@ -89,3 +94,11 @@ require (
 replace github.com/sluice/sluice => ../
 
 tool golang.org/x/perf/cmd/benchstat
+
+replace github.com/sluice/sluice/cmd => ../cmd
+
+replace github.com/sluice/sluice/redislimit => ../redislimit
+
+replace github.com/sluice/sluice/grpclimit => ../grpclimit
+
+replace github.com/sluice/sluice/promlimit => ../promlimit

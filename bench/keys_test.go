@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 )
 
 // A keyShape turns distinct numbers into distinct keys.

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/baseline"
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/baseline"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 )
 
 // The loops in this file look alike on purpose. One loop shared through an interface, a closure or

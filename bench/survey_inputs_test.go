@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 )
 
 // BenchmarkSurveyRates times rates that divide no unit of time evenly, and costs above 1.

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 )
 
 // The survey looks for paths that are slow because nobody timed them. It calls through a closure,

@@ -14,8 +14,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/baseline"
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/baseline"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 )
 
 // A table is a limit for each key.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 )
 
 func waitLoop(l *sluice.Limiter) harness.Loop {

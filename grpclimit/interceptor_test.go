@@ -19,7 +19,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/grpclimit"
-	"github.com/sluice/sluice/internal/admit/admittest"
+	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
 func interceptors(store sluice.Store, opts ...grpclimit.Option) []grpc.ServerOption {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/internal/admit/admittest"
+	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
 func TestALeakyBucketGivesTheHandlerAnEvenFlow(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/internal/admit/admittest"
+	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
 // told gives Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit and -Remaining, with "-" for none.

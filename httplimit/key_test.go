@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/internal/admit/admittest"
+	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
 const xff = "X-Forwarded-For"

@@ -17,7 +17,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/internal/admit/admittest"
+	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
 func statusOf(ctx context.Context, handler http.Handler) int {

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/admit/admittest"
+	"github.com/sluice/sluice/internal/testkit/admittest"
 	"github.com/sluice/sluice/promlimit"
 )
 

@@ -11,9 +11,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/conformance"
-	"github.com/sluice/sluice/internal/model"
-	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/internal/testkit/conformance"
+	"github.com/sluice/sluice/internal/testkit/model"
+	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/redislimit"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/conformance"
-	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/internal/testkit/conformance"
+	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/redislimit"
 )
 

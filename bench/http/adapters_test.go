@@ -11,7 +11,7 @@ import (
 	grpcpeer "google.golang.org/grpc/peer"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 	"github.com/sluice/sluice/grpclimit"
 	"github.com/sluice/sluice/promlimit"
 )

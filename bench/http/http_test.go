@@ -13,7 +13,7 @@ import (
 	"github.com/go-chi/httprate"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 	"github.com/sluice/sluice/httplimit"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/httplimit"
-	"github.com/sluice/sluice/internal/admit/admittest"
+	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
 // parseField reads an RFC 9651 list of one string with integer parameters.

@@ -15,8 +15,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/harness"
-	"github.com/sluice/sluice/internal/redistest"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
+	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/redislimit"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/arrivals"
-	"github.com/sluice/sluice/internal/replay"
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/cmd/internal/arrivals"
+	"github.com/sluice/sluice/cmd/internal/replay"
+	"github.com/sluice/sluice/cmd/internal/report"
 )
 
 // commonFlags are those of both commands.

@@ -17,7 +17,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/cmd/internal/report"
 )
 
 type commandLine struct {

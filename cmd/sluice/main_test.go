@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/internal/report"
+	"github.com/sluice/sluice/cmd/internal/report"
 )
 
 func command(input string, args ...string) (stdout, stderr string, code int) {

@@ -9,11 +9,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/sluice/sluice/internal/accesslog"
+	"github.com/sluice/sluice/cmd/internal/accesslog"
+	"github.com/sluice/sluice/cmd/internal/arrivals"
+	"github.com/sluice/sluice/cmd/internal/replay"
+	"github.com/sluice/sluice/cmd/internal/report"
 	"github.com/sluice/sluice/internal/addrkey"
-	"github.com/sluice/sluice/internal/arrivals"
-	"github.com/sluice/sluice/internal/replay"
-	"github.com/sluice/sluice/internal/report"
 )
 
 type replayCommand struct {

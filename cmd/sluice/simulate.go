@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/arrivals"
-	"github.com/sluice/sluice/internal/replay"
-	"github.com/sluice/sluice/internal/report"
-	"github.com/sluice/sluice/internal/traffic"
+	"github.com/sluice/sluice/cmd/internal/arrivals"
+	"github.com/sluice/sluice/cmd/internal/replay"
+	"github.com/sluice/sluice/cmd/internal/report"
+	"github.com/sluice/sluice/cmd/internal/traffic"
 )
 
 type simulateCommand struct {

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/bench/internal/raw"
-	"github.com/sluice/sluice/bench/internal/targets"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/bench/internal/targets"
 )
 
 const (

@@ -20,7 +20,7 @@ import (
 
 	"github.com/klauspost/cpuid/v2"
 
-	"github.com/sluice/sluice/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
 	"github.com/sluice/sluice/internal/clock"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
 )
 
 // A suite is one family of benchmarks, and how long to give it.

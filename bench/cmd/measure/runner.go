@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
 )
 
 // A runner builds and runs test binaries.

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sluice/sluice/bench/internal/harness"
-	"github.com/sluice/sluice/bench/internal/raw"
-	"github.com/sluice/sluice/internal/chart"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/internal/chart"
 )
 
 const timeLabel = "time a call (ns), less is better"

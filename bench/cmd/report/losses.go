@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
 )
 
 // costUnits are those in which less is better, whatever else the row did.

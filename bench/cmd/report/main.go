@@ -12,7 +12,7 @@ import (
 	"strings"
 	"text/template"
 
-	"github.com/sluice/sluice/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
 )
 
 // The templates hold the prose, which must be true whatever the figures are. A figure, or a claim

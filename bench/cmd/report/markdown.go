@@ -5,7 +5,7 @@ import (
 	"math"
 	"strings"
 
-	"github.com/sluice/sluice/internal/chart"
+	"github.com/sluice/sluice/cmd/internal/chart"
 )
 
 const (

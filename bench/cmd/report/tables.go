@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/bench/internal/raw"
-	"github.com/sluice/sluice/bench/internal/targets"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/bench/internal/targets"
 )
 
 // MostCores is the greatest number of cores that was run.

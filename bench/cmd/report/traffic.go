@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/bench/internal/raw"
-	"github.com/sluice/sluice/internal/chart"
-	"github.com/sluice/sluice/internal/replay"
-	"github.com/sluice/sluice/internal/traffic"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/internal/chart"
+	"github.com/sluice/sluice/cmd/internal/replay"
+	"github.com/sluice/sluice/cmd/internal/traffic"
 )
 
 // simulations are every pattern of traffic through the six rules.

@@ -5,8 +5,8 @@ import (
 	"log"
 	"os"
 
-	"github.com/sluice/sluice/bench/internal/raw"
-	"github.com/sluice/sluice/bench/internal/targets"
+	"github.com/sluice/sluice/cmd/bench/internal/raw"
+	"github.com/sluice/sluice/cmd/bench/internal/targets"
 )
 
 func main() {

@@ -1,0 +1,309 @@
+//go:build sluice_sched
+
+package sluice_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/sweep"
+	"github.com/sluice/sluice/internal/testkit/conformance"
+	"github.com/sluice/sluice/internal/testkit/model"
+	"github.com/sluice/sluice/internal/testkit/sched"
+)
+
+// smallRules are quickly filled and turned, and all their instants are whole, so answers are exact.
+func smallRules(limit int64) []sluice.Rule {
+	rules := conformance.SixRules(limit, time.Second)
+	rules[3] = sluice.SlidingWindow{Limit: limit, Per: time.Second, Slots: 2}
+	return rules
+}
+
+// timedState is the model, and the latest time at which it was charged.
+type timedState struct {
+	model.State
+	charged time.Duration
+}
+
+// judge returns the state after a call at one time, and whether the model gives the call's answer.
+func (s timedState) judge(c scriptedCall, at time.Duration) (next timedState, agrees bool) {
+	now := midnight.Add(at)
+	if c.noRoom {
+		return s, s.Peek(now, 0).ResetAfter == 0 // only a key that owes nothing can have lost its place
+	}
+	next = s
+	var want scriptedCall
+	switch c.verb {
+	case verbTake:
+		next.State, want.decision = s.Take(now, c.n)
+	case verbAllow:
+		next.State, want.decision.Allowed = s.AllowN(now, c.n)
+	case verbPeek:
+		want.decision = s.Peek(now, c.n)
+	case verbCharge:
+		next.State, want.wait = s.Charge(now, c.n)
+	case verbRefund:
+		next.State = s.Refund(now, c.n)
+	case verbReset:
+		next = timedState{State: s.Reset()}
+	case verbSetRule:
+		next.State = s.SetRule(now, c.rule)
+	case verbAdvance, verbChurn:
+	}
+	asks := c.verb == verbTake || c.verb == verbAllow || c.verb == verbPeek
+	if asks && !c.decision.Allowed && at < s.charged {
+		return s, false // a newer state was judged by an older time
+	}
+	if c.verb == verbCharge || (c.verb != verbPeek && c.decision.Allowed) {
+		next.charged = max(s.charged, at)
+	}
+	return next, want.decision == c.decision && want.wait == c.wait
+}
+
+// candidateTimes returns the times at which a call may have been judged: the clock values that it read.
+// A sweep that overtakes it may raise those to its own floor, and a change of rule may be finished by
+// another caller, at a value that the clock had meanwhile.
+func candidateTimes(call scriptedCall, history []scriptedCall, swept bool) []time.Duration {
+	times := slices.Clone(call.readings)
+	anyValue := call.verb == verbSetRule || len(times) == 0
+	if anyValue {
+		times = append(times, call.start)
+	}
+	for _, other := range history {
+		for _, at := range []time.Duration{other.end, other.end - sweep.Grace} {
+			if (swept || anyValue) && call.start < at && at <= call.end {
+				times = append(times, at)
+			}
+		}
+	}
+	slices.Sort(times)
+	return slices.Compact(times)
+}
+
+func linearizable(rule sluice.Rule, history []scriptedCall, swept bool) bool {
+	var operations []porcupine.Operation
+	for _, call := range history {
+		if call.verb == verbAdvance || call.verb == verbChurn {
+			continue
+		}
+		call.readings = candidateTimes(call, history, swept)
+		operations = append(operations, porcupine.Operation{Input: call, Call: call.called, Return: call.returned})
+	}
+	specification := porcupine.NondeterministicModel{
+		Init: func() []any { return []any{timedState{State: model.New(rule)}} },
+		Step: func(state, input, _ any) (states []any) {
+			call := input.(scriptedCall)
+			for _, at := range call.readings {
+				if next, agrees := state.(timedState).judge(call, at); agrees {
+					states = append(states, next)
+				}
+			}
+			return states
+		},
+		Equal: func(a, b any) bool {
+			return a.(timedState).charged == b.(timedState).charged && a.(timedState).Equal(b.(timedState).State)
+		},
+	}
+	return porcupine.CheckOperations(specification.ToModel(), operations)
+}
+
+// randomScript draws calls from verbs, with steps of the clock between them: within a slot, to the
+// next, and far enough to empty a ring.
+func randomScript(random *rand.Rand, calls int, verbs []callVerb) (script []scriptedCall) {
+	steps := []time.Duration{125, 250, 500, 500, 500, 1000, 1500}
+	for range calls {
+		if random.IntN(3) == 0 {
+			script = append(script, advanceBy(steps[random.IntN(len(steps))]*time.Millisecond))
+		}
+		script = append(script, scriptedCall{verb: verbs[random.IntN(len(verbs))], n: 1 + random.Int64N(5)/3})
+	}
+	return script
+}
+
+var everydayVerbs = []callVerb{verbTake, verbTake, verbTake, verbTake, verbAllow, verbAllow, verbPeek, verbCharge, verbRefund}
+
+// scenario is three workers that draw their calls from verbs, and perhaps a fourth that disturbs them.
+type scenario struct {
+	verbs   []callVerb
+	disturb func(*rand.Rand) []scriptedCall
+	options []sluice.Option
+	check   func(s *stage, rule sluice.Rule, seed uint64)
+}
+
+// explore plays the scenario under each seeded schedule, and returns the keys that were dropped.
+func (sc scenario) explore(t *testing.T, kind storeKind, rule sluice.Rule) (dropped sluice.Stats) {
+	t.Helper()
+	overlaps, verbs := 0, sc.verbs
+	for seed := range *schedules {
+		random := rand.New(rand.NewPCG(seed, 1))
+		s := newStage(t, kind, rule, sc.options...)
+		s.perform(randomScript(random, random.IntN(4), verbs)...)
+		scripts := [][]scriptedCall{randomScript(random, 4, verbs), randomScript(random, 4, verbs), randomScript(random, 4, verbs)}
+		if sc.disturb != nil {
+			scripts = append(scripts, sc.disturb(random))
+		}
+		s.play(sched.Random(seed), scripts...)
+		if s.Stats != nil {
+			dropped.DroppedIdle += s.Stats().DroppedIdle
+			dropped.DroppedAtCap += s.Stats().DroppedAtCap
+		}
+
+		s.lookAround()
+		sc.check(s, rule, seed)
+		if slices.ContainsFunc(s.history, func(c scriptedCall) bool { return c.returned > c.called+1 }) {
+			overlaps++
+		}
+	}
+	require.Positive(t, overlaps, "no two calls overlapped, so nothing was tested")
+	return dropped
+}
+
+func (s *stage) linearizable(rule sluice.Rule) bool {
+	return linearizable(rule, s.history, s.Stats != nil && s.Stats().DroppedIdle > 0)
+}
+
+func checkLinearizable(s *stage, rule sluice.Rule, seed uint64) {
+	require.True(s.t, s.linearizable(rule), "seed %d: no order of these calls agrees with the model:\n%v", seed, s)
+}
+
+func checkNeverOver(s *stage, rule sluice.Rule, _ uint64) {
+	var calls []timedCall
+	for _, c := range s.history {
+		calls = append(calls, timedCall{c.start, c.end, c.n, c.verb == verbTake && c.decision.Allowed})
+	}
+	if len(admittedByStart(calls)) > 0 {
+		assertNeverOver(s.t, rule, calls)
+	}
+}
+
+func TestSchedLinearizableAsSlotsTurn(t *testing.T) {
+	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		scenario{verbs: everydayVerbs, check: checkLinearizable}.explore(t, kind, rule)
+	})
+}
+
+func TestSchedLinearizableWithReset(t *testing.T) {
+	verbs := append([]callVerb{verbReset, verbReset}, everydayVerbs...)
+	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		scenario{verbs: verbs, check: checkLinearizable}.explore(t, kind, rule)
+	})
+}
+
+func TestSchedLinearizableAsTheRuleChanges(t *testing.T) {
+	others := append(smallRules(4), sluice.Unlimited{}, sluice.Blocked{})
+	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		change := func(random *rand.Rand) []scriptedCall {
+			relative := smallRules(2 << random.IntN(3))[slices.Index(others, rule)]
+			return []scriptedCall{{verb: verbSetRule, rule: relative}, {verb: verbSetRule, rule: others[random.IntN(len(others))]}}
+		}
+		scenario{verbs: everydayVerbs, disturb: change, check: checkLinearizable}.explore(t, kind, rule)
+	})
+}
+
+// churn adds keys, which outgrow their shard, with pauses that let every key go idle and be swept.
+func churn(random *rand.Rand) (script []scriptedCall) {
+	for range 3 {
+		pause := time.Duration(random.IntN(2)) * 2 * time.Minute
+		script = append(script, advanceBy(pause), scriptedCall{verb: verbChurn, n: 1 + random.Int64N(3)})
+	}
+	return script
+}
+
+func TestSchedLinearizableAsShardsAreRebuiltAndSwept(t *testing.T) {
+	forKinds(t, storeKinds[1:], smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		dropped := scenario{verbs: everydayVerbs, disturb: churn, check: checkLinearizable}.explore(t, kind, rule)
+		require.Positive(t, dropped.DroppedIdle, "no key was swept during a race")
+	})
+}
+
+// A key that is dropped at the cap comes back owing more than it did, so only the bound holds.
+func TestSchedNeverOverAsKeysAreDroppedAtTheCap(t *testing.T) {
+	forKinds(t, []storeKind{keyedKind}, append(smallRules(4), smallAlls()[0]), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		dropped := scenario{
+			verbs:   []callVerb{verbTake},
+			disturb: func(*rand.Rand) []scriptedCall { return []scriptedCall{{verb: verbChurn, n: 4}} },
+			options: []sluice.Option{sluice.WithMaxKeys(1)},
+			check:   checkNeverOver,
+		}.explore(t, kind, rule)
+		require.Positive(t, dropped.DroppedAtCap)
+	})
+}
+
+func smallAlls() (alls []sluice.Rule) {
+	for i, loose := range smallRules(8) {
+		alls = append(alls, sluice.All{loose, smallRules(4)[(i+2)%6]})
+	}
+	return alls
+}
+
+// Members are charged one after another, so an All is not linearizable, and may refuse in a race.
+func TestSchedAllKeepsItsBoundsUnderAnySchedule(t *testing.T) {
+	forStores(t, smallAlls(), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		scenario{verbs: []callVerb{verbTake}, disturb: churn, check: checkNeverOver}.explore(t, kind, rule)
+	})
+}
+
+// With the clock stopped an undo gives everything back, so the loose member holds just what passed.
+func TestSchedAllLeavesNoChargeBehindInARace(t *testing.T) {
+	tight := sluice.FixedWindow{Limit: 2, Per: time.Hour}
+	loose := slices.Delete(smallRules(8), 1, 2) // a queue keeps a charge that has others behind it
+	forStores(t, loose, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		takes := []scriptedCall{{verb: verbTake, n: 1}, {verb: verbTake, n: 1}}
+		for seed := range *schedules {
+			s := newStage(t, kind, sluice.All{rule, tight})
+			s.play(sched.Random(seed), takes, takes, takes)
+			require.NoError(t, s.SetRule(rule))
+			require.EqualValues(t, 6, s.peek(1).Remaining, "seed %d:\n%v", seed, s)
+		}
+	})
+}
+
+// The default clock has shortcuts of its own, which a fake clock never takes. Under a rule this slow
+// it stands still in effect, so exactly the limit must pass.
+func TestSchedTheDefaultClocksShortcutsCountExactlyUnderAnySchedule(t *testing.T) {
+	const limit = 5
+	rules := slices.Delete(conformance.SixRules(limit, 10*365*24*time.Hour), 1, 2) // a queue lets Allow through once
+	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		for seed := range *schedules {
+			random := rand.New(rand.NewPCG(seed, 2))
+			s := newStage(t, kind, rule)
+			s.builtStore = sluice.Must(kind.build(rule))
+			scripts := [][]scriptedCall{{{verb: verbChurn, n: 4}}}
+			for range 3 {
+				scripts = append(scripts, randomScript(random, 2, []callVerb{verbTake, verbAllow}))
+			}
+			s.play(sched.Random(seed), scripts...)
+
+			left := int64(limit)
+			for _, c := range s.history {
+				if c.decision.Allowed {
+					left -= c.n
+				}
+			}
+			require.Equal(t, left, s.peek(1).Remaining, "seed %d:\n%v", seed, s)
+			for _, c := range s.history {
+				refused := (c.verb == verbTake || c.verb == verbAllow) && !c.decision.Allowed
+				require.False(t, refused && c.n <= left, "seed %d: refused with room to spare:\n%v", seed, s)
+			}
+		}
+	})
+}
+
+func TestSchedTheCheckerRejectsABadHistory(t *testing.T) {
+	rule := sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 2}
+	allow := func(called int64, reading time.Duration, allowed bool) scriptedCall {
+		return scriptedCall{
+			verb: verbAllow, n: 1, called: called, returned: 9,
+			readings: []time.Duration{reading}, decision: sluice.Decision{Allowed: allowed},
+		}
+	}
+	require.True(t, linearizable(rule, []scriptedCall{allow(1, 0, false), allow(2, 0, true), allow(3, 0, true)}, false))
+	require.False(t, linearizable(rule, []scriptedCall{allow(1, 0, true), allow(2, 0, true), allow(3, 0, true)}, false), "over")
+	require.False(t, linearizable(rule, []scriptedCall{allow(1, 0, false), allow(2, time.Hour, true)}, false), "a stale refusal")
+}

@@ -1,0 +1,185 @@
+//go:build sluice_sched
+
+package sluice_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/sched"
+	"github.com/sluice/sluice/internal/word"
+)
+
+var schedules = flag.Uint64("schedules", 25, "seeded schedules to try for each rule and store")
+
+type callVerb string
+
+const (
+	verbTake    callVerb = "Take"
+	verbAllow   callVerb = "AllowN"
+	verbPeek    callVerb = "Peek"
+	verbCharge  callVerb = "Charge"
+	verbRefund  callVerb = "Refund"
+	verbReset   callVerb = "Reset"
+	verbSetRule callVerb = "SetRule"
+	verbAdvance callVerb = "advance" // moves the clock by n nanoseconds
+	verbChurn   callVerb = "churn"   // adds n one-off keys, which rebuilds shards and sweeps
+)
+
+// scriptedCall is one call on a probe's key, and once it has run, what came of it.
+type scriptedCall struct {
+	verb callVerb
+	n    int64
+	rule sluice.Rule
+
+	worker           int
+	called, returned int64 // places in the order of events
+	start, end       time.Duration
+	readings         []time.Duration
+	decision         sluice.Decision
+	wait             time.Duration
+	noRoom           bool // the store was at its cap, so there was no decision
+}
+
+func (c scriptedCall) String() string {
+	return fmt.Sprintf("worker %d, events %d-%d, clock %v %v %v: %s(%d, %v) = %+v %v",
+		c.worker, c.called, c.returned, c.start, c.readings, c.end, c.verb, c.n, c.rule, c.decision, c.wait)
+}
+
+// stage runs scripts against one store, one atomic step at a time. Only one worker runs at once.
+type stage struct {
+	*probe
+	scheduler sched.Scheduler
+
+	// The scheduler cannot order a worker that blocks, or has just been woken, with the others.
+	mu      sync.Mutex
+	running map[int]*scriptedCall // by worker
+	history []scriptedCall
+	events  int64
+	oneOffs int // only one worker churns
+}
+
+func newStage(t *testing.T, kind storeKind, rule sluice.Rule, opts ...sluice.Option) *stage {
+	t.Helper()
+	s := &stage{running: map[int]*scriptedCall{}}
+	s.probe = newProbe(t, kind, rule, append(opts, sluice.WithClock(s.readClock))...)
+	return s
+}
+
+// readClock is a step of its own, so a worker can stall on either side of it.
+func (s *stage) readClock() time.Time {
+	if s.probe == nil {
+		return midnight
+	}
+	s.scheduler.Yield()
+	now := s.clock.Elapsed()
+	s.mu.Lock()
+	if call := s.running[s.scheduler.Worker()]; call != nil {
+		call.readings = append(call.readings, now)
+	}
+	s.mu.Unlock()
+	s.scheduler.Yield()
+	return midnight.Add(now)
+}
+
+// perform runs calls on this goroutine.
+func (s *stage) perform(calls ...scriptedCall) {
+	worker := s.scheduler.Worker()
+	for _, call := range calls {
+		s.scheduler.Yield()
+		s.mu.Lock()
+		s.events++
+		call.worker, call.called, call.start = worker, s.events, s.clock.Elapsed()
+		s.running[worker] = &call
+		s.mu.Unlock()
+
+		s.dispatch(&call)
+
+		s.mu.Lock()
+		s.events++
+		call.returned, call.end = s.events, s.clock.Elapsed()
+		s.history = append(s.history, call)
+		s.mu.Unlock()
+	}
+}
+
+func (s *stage) dispatch(call *scriptedCall) {
+	if call.verb == verbAllow && s.AllowN == nil {
+		call.verb = verbTake
+	}
+	switch call.verb {
+	case verbTake:
+		call.decision, call.noRoom = s.decide(s.Store.Take, s.key, call.n)
+	case verbAllow:
+		call.decision.Allowed = s.AllowN(s.key, call.n)
+	case verbPeek:
+		call.decision, call.noRoom = s.decide(s.Store.Peek, s.key, call.n)
+	case verbCharge:
+		call.wait = s.charge(call.n)
+	case verbRefund:
+		s.refund(call.n)
+	case verbReset:
+		s.reset()
+	case verbSetRule:
+		s.check(s.SetRule(call.rule))
+	case verbAdvance:
+		s.clock.Advance(time.Duration(call.n))
+	case verbChurn:
+		if _, single := s.Store.(limiterSet); single {
+			return
+		}
+		for range call.n {
+			s.oneOffs++
+			s.decide(s.Store.Take, strconv.Itoa(s.oneOffs), 1)
+		}
+	}
+}
+
+// play runs each script as a worker.
+func (s *stage) play(policy sched.Policy, scripts ...[]scriptedCall) {
+	s.t.Helper()
+	var workers []func()
+	for _, script := range scripts {
+		workers = append(workers, func() { s.perform(script...) })
+	}
+	word.SetHook(s.scheduler.Yield)
+	defer word.SetHook(nil)
+	require.NoError(s.t, s.scheduler.Run(policy, workers...), s)
+}
+
+// lookAround peeks as the slots expire: a fault may lie in one that no call has looked at yet.
+func (s *stage) lookAround() {
+	for range 4 {
+		s.perform(scriptedCall{verb: verbPeek, n: 4}, advanceBy(500*time.Millisecond))
+	}
+}
+
+// decide is Take or Peek in a store that may be at its cap.
+func (s *stage) decide(verb func(context.Context, string, int64) (sluice.Decision, error), key string, n int64) (d sluice.Decision, noRoom bool) {
+	d, err := verb(s.t.Context(), key, n)
+	if errors.Is(err, sluice.ErrTooManyKeys) {
+		return d, true
+	}
+	s.check(err)
+	return d, false
+}
+
+func (s *stage) String() string {
+	var text strings.Builder
+	for _, call := range s.history {
+		fmt.Fprintln(&text, call)
+	}
+	return text.String()
+}
+
+func advanceBy(d time.Duration) scriptedCall { return scriptedCall{verb: verbAdvance, n: int64(d)} }
