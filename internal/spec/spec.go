@@ -1,0 +1,131 @@
+// Package spec describes every rule in one form, so that the engine, the parser, the HTTP headers, Redis
+// and the command need no type switch over the rules.
+//
+// The rule types belong to package sluice, which imports this one. So a rule is opaque here, and package
+// sluice fills in the table of kinds, in its file kinds.go.
+package spec
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/sluice/sluice/internal/step"
+)
+
+// Rule is a sluice.Rule.
+type Rule = fmt.Stringer
+
+// Spec is the parameters of one rule that is not an All.
+type Spec struct {
+	Kind     *Kind
+	Limit    int64
+	Per      time.Duration
+	Capacity int64 // the largest request that can pass: a Burst, a Capacity, or else Limit
+	Slots    int   // how many parts a window is counted in; 1 for a rule that has no Slots
+}
+
+// Kind is one row of the table of kinds.
+type Kind struct {
+	// Name is the rule's name in text, such as "token-bucket".
+	Name string
+
+	// Code numbers the kind in stored state, and never changes. It is 0 for a rule that keeps no state.
+	Code uint8
+
+	// Option names the one optional field in text, or is "". It sets Capacity in a bucket, and else Slots.
+	Option string
+
+	// DefaultSlots is what Slots of 0 means, in a rule that has that field.
+	DefaultSlots int
+
+	// Bucket is set if the rule regains units continuously. Only such a rule can go into debt.
+	Bucket bool
+
+	// Delays is set if the rule admits a request with a Delay.
+	Delays bool
+
+	// ResetsAtOnce is set if every unit comes back at the same instant, at the end of a window.
+	ResetsAtOnce bool
+
+	// New builds the algorithm, from the Spec as it was written. Origin is the wall time at which the
+	// algorithm's clock reads 0.
+	New func(s Spec, origin time.Time) (step.Algorithm, error)
+
+	toSpec func(Rule) (Spec, bool)
+	toRule func(Spec) Rule
+}
+
+// Stateless reports whether the rule's answers depend on no state, as those of Unlimited and Blocked.
+func (k *Kind) Stateless() bool { return k.Code == 0 }
+
+var kinds []*Kind
+
+// Define adds the row for the rule type R to the table. Call it only while package sluice is initialised.
+func Define[R Rule](kind Kind, toSpec func(R) Spec, toRule func(Spec) R) {
+	kind.toRule = func(s Spec) Rule { return toRule(s) }
+	kind.toSpec = func(rule Rule) (s Spec, ok bool) {
+		typed, ok := rule.(R)
+		if ok {
+			s = toSpec(typed)
+			s.Kind = &kind
+		}
+		return s, ok
+	}
+	kinds = append(kinds, &kind)
+}
+
+// Kinds returns the table, which the caller must not change.
+func Kinds() []*Kind { return kinds }
+
+// AsWritten returns the rule's Spec, with 0 in each field that the rule leaves to its default. It reports
+// false for an All, for nil, and for any type that is not in the table.
+func AsWritten(rule Rule) (Spec, bool) {
+	for _, kind := range kinds {
+		if s, ok := kind.toSpec(rule); ok {
+			return s, true
+		}
+	}
+	return Spec{}, false
+}
+
+// Of is [AsWritten] with the defaults filled in.
+func Of(rule Rule) (Spec, bool) {
+	s, ok := AsWritten(rule)
+	if ok {
+		s = s.WithDefaults()
+	}
+	return s, ok
+}
+
+// WithDefaults fills in Capacity and Slots where they are 0.
+func (s Spec) WithDefaults() Spec {
+	s.Capacity, s.Slots = cmp.Or(s.Capacity, s.Limit), cmp.Or(s.Slots, s.Kind.DefaultSlots, 1)
+	return s
+}
+
+// Rule returns the sluice.Rule that s describes. Fields that the rule lacks are ignored.
+func (s Spec) Rule() Rule { return s.Kind.toRule(s) }
+
+// MapMembers returns a copy of a valid rule, with change applied to each member in order. A rule that is
+// not an All is its own only member. Call it as MapMembers[sluice.All].
+func MapMembers[All ~[]R, R Rule](rule R, change func(member R) R) R {
+	all, ok := any(rule).(All)
+	if !ok {
+		return change(rule)
+	}
+	changed := make(All, len(all))
+	for i, member := range all {
+		changed[i] = MapMembers[All](member, change)
+	}
+	return any(changed).(R)
+}
+
+// Members lists the members of a valid rule, with nested ones flattened. Call it as Members[sluice.All].
+func Members[All ~[]R, R Rule](rule R) (members []R) {
+	MapMembers[All](rule, func(member R) R {
+		members = append(members, member)
+		return member
+	})
+	return members
+}
