@@ -26,7 +26,7 @@ func hasWindow(rule sluice.Rule) bool {
 }
 
 func TestConformance(t *testing.T) {
-	client := redistest.Start(t).Client()
+	client := newClient(t, redistest.Start(t))
 	conformance.Run(t, conformance.Config{
 		Resolution: time.Microsecond, Tolerance: time.Microsecond, Undo: true, Timelines: 25,
 		New: func(rule sluice.Rule, clock *conformance.Clock) (conformance.Subject, error) {
@@ -88,7 +88,7 @@ func follow(t *rapid.T, l *redislimit.Limiter, clock *conformance.Clock, calls i
 
 func TestAPerOfNoWholeMicrosecondsDoesNotDrift(t *testing.T) {
 	server := redistest.Start(t)
-	client := server.Client()
+	client := newClient(t, server)
 	conformance.Check(t, 30, func(t *rapid.T) {
 		per := time.Duration(rapid.SampledFrom([]int64{1500, 333_333_333, 1_000_000_001, int64(50*day) + 7}).Draw(t, "per"))
 		rule := rapid.SampledFrom(conformance.SixRules(rapid.Int64Range(1, 20).Draw(t, "limit"), per)).Draw(t, "rule")
@@ -101,7 +101,7 @@ func TestAPerOfNoWholeMicrosecondsDoesNotDrift(t *testing.T) {
 
 // The suite's timelines are too short to reach the queues that are written in place.
 func TestLongQueuesMatchTheModel(t *testing.T) {
-	client := redistest.Start(t).Client()
+	client := newClient(t, redistest.Start(t))
 	log, window := sluice.SlidingLog{Limit: 400, Per: 300 * ms}, sluice.SlidingWindow{Limit: 450, Per: 400 * ms, Slots: 400}
 	for _, rule := range []sluice.Rule{log, window, sluice.All{window, bucket(2000, time.Second, 0), log}} {
 		conformance.Check(t, 1, func(t *rapid.T) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/valkey-io/valkey-go"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/conformance"
@@ -36,6 +37,15 @@ func open(t *testing.T, url, name string, rule sluice.Rule, opts ...redislimit.O
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, l.Close()) })
 	return l
+}
+
+// newClient returns a client with the default options, as a user would pass to New.
+func newClient(t *testing.T, server *redistest.Server) valkey.Client {
+	t.Helper()
+	client, err := valkey.NewClient(valkey.ClientOption{InitAddress: []string{server.Addr}})
+	require.NoError(t, err)
+	t.Cleanup(client.Close)
+	return client
 }
 
 // machine is a strict limiter named "test".

@@ -180,7 +180,7 @@ func TestOpenConnectsLazilyAndCloseDisconnects(t *testing.T) {
 	require.ErrorIs(t, l.Reset(t.Context(), "k"), redislimit.ErrClosed)
 	redistest.Await(t, "the connections are closed", func() bool { return server.Info("connected_clients:") == 1 })
 
-	client := server.Client()
+	client := newClient(t, server)
 	require.NoError(t, sluice.Must(redislimit.New(client, "test", slow(1))).Close())
 	require.NoError(t, client.Do(t.Context(), client.B().Ping().Build()).Error(), "a borrowed client stays open")
 }

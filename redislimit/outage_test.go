@@ -184,7 +184,7 @@ func TestThreeThousandCallersThroughAFreezeAKillAndARestart(t *testing.T) {
 			return redislimit.Open(s.URL(), "test", rule, quietly)
 		},
 		"New": func(s *redistest.Server, rule sluice.Rule) (*redislimit.Limiter, error) {
-			return redislimit.New(s.Client(), "test", rule, quietly)
+			return redislimit.New(newClient(t, s), "test", rule, quietly)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -118,7 +118,7 @@ func TestAnotherMachinesResetIsSeenWithinASecond(t *testing.T) {
 }
 
 func TestARememberedRefusalNeverChangesAVerdict(t *testing.T) {
-	client := redistest.Start(t).Client()
+	client := newClient(t, redistest.Start(t))
 	six := conformance.SixRules(10, 700*ms)
 	conformance.Check(t, 30, func(t *rapid.T) {
 		rule := rapid.SampledFrom(append(six, sluice.All(six))).Draw(t, "rule")

@@ -46,7 +46,7 @@ func TestARegistryGivesEachKeyItsRuleAcrossMachines(t *testing.T) {
 	server := redistest.Start(t)
 	var table plans
 	one := table.open(t, server.URL(), strict(leasing)...)
-	two, err := redislimit.NewRegistry(server.Client(), "test", table.ruleFor, strict()...)
+	two, err := redislimit.NewRegistry(newClient(t, server), "test", table.ruleFor, strict()...)
 	require.NoError(t, err)
 	for key, row := range map[string]struct {
 		rule   sluice.Rule

@@ -49,7 +49,7 @@ func TestARestartBetweenTwoCallsIsNoError(t *testing.T) {
 	l := machine(t, server, slow(5))
 	// A client with the default options may hold an idle connection that it learns is dead only by
 	// writing to it. That call cannot be sent again, so the failure policy answers it.
-	borrowing, err := redislimit.New(server.Client(), "other", slow(5), quietly, redislimit.WithTimeout(20*time.Second))
+	borrowing, err := redislimit.New(newClient(t, server), "other", slow(5), quietly, redislimit.WithTimeout(20*time.Second))
 	require.NoError(t, err)
 	defer func() { require.NoError(t, borrowing.Close()) }()
 
@@ -170,7 +170,7 @@ func TestNamesAndKeysStayData(t *testing.T) {
 			assert.Equal(t, 1, passes(t, l, key, 2), "%q %.20q", name, key)
 		}
 	}
-	stored := sluice.Must(server.Do("KEYS", "*").AsStrSlice())
+	stored := server.Texts("KEYS", "*")
 	assert.Len(t, stored, len(names)*len(keys))
 
 	l := open(t, server.URL(), "a", slow(1), strict()...)

@@ -42,7 +42,7 @@ func TestCluster(t *testing.T) {
 		}
 	})
 
-	l, err := redislimit.New(nodes[1].Client(), "test", slow(5), quietly, redislimit.WithTimeout(clusterTimeout))
+	l, err := redislimit.New(newClient(t, nodes[1]), "test", slow(5), quietly, redislimit.WithTimeout(clusterTimeout))
 	require.NoError(t, err)
 	defer func() { require.NoError(t, l.Close()) }()
 
@@ -63,7 +63,7 @@ func TestCluster(t *testing.T) {
 		to.Do("SCRIPT", "FLUSH")
 		to.Do("CLUSTER", "SETSLOT", slot, "IMPORTING", fromID)
 		from.Do("CLUSTER", "SETSLOT", slot, "MIGRATING", toID)
-		for _, key := range sluice.Must(from.Do("CLUSTER", "GETKEYSINSLOT", slot, "100").AsStrSlice()) {
+		for _, key := range from.Texts("CLUSTER", "GETKEYSINSLOT", slot, "100") {
 			from.Do("MIGRATE", "127.0.0.1", to.Port(), key, "0", "5000")
 		}
 		assert.EqualValues(t, 3, take(t, l, "k", 1).Remaining)
@@ -76,7 +76,7 @@ func TestCluster(t *testing.T) {
 	// keyOn returns a new key that the node holds.
 	keyOn := func(node *redistest.Server) string {
 		for {
-			if key := freshName(); node.Try("EXISTS", "sluice:test:"+key).Error() == nil {
+			if key := freshName(); node.Accepts("EXISTS", "sluice:test:"+key) {
 				return key
 			}
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-redis/redis_rate/v10"
 	"github.com/redis/go-redis/v9"
+	"github.com/valkey-io/valkey-go"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/cmd/bench/internal/harness"
@@ -76,7 +77,8 @@ func (r rig) redisRate(rule sluice.TokenBucket, pool int) func() limiter {
 }
 
 func (r rig) ping() limiter {
-	client := r.server.Client()
+	client := harness.Must(valkey.NewClient(valkey.ClientOption{InitAddress: []string{r.server.Addr}}))
+	r.b.Cleanup(client.Close)
 	return func(string) bool { return client.Do(context.Background(), client.B().Ping().Build()).Error() == nil }
 }
 

@@ -19,11 +19,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/valkey-io/valkey-go"
 )
 
-// patience bounds every wait for a server. It is generous, since a busy machine must not fail a test.
-const patience = 30 * time.Second
+// waitLimit bounds every wait for a server. It is generous, since a busy machine must not fail a test.
+const waitLimit = 30 * time.Second
 
 // Server is one process, which ends with the test.
 type Server struct {
@@ -35,7 +34,7 @@ type Server struct {
 	args     []string
 	process  *exec.Cmd
 	exited   chan struct{}
-	admin    valkey.Client
+	admin    *connection
 }
 
 var announceSkip sync.Once
@@ -113,11 +112,11 @@ func (s *Server) run() error {
 		close(exited)
 	}()
 
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
-		// The log is read first so as never to connect to a stranger who took the port.
+	for deadline := time.Now().Add(waitLimit); time.Now().Before(deadline); {
+		// The log is read first so as never to connect to another process that took the port.
 		if log := s.log(); strings.Contains(log, "Ready to accept") || strings.Contains(log, "Sentinel ID is") {
-			if client, err := s.dial(); err == nil {
-				s.admin = client
+			if admin, err := dial(s.Addr, s.password); err == nil {
+				s.admin = admin
 				return nil
 			}
 		}
@@ -136,58 +135,53 @@ func (s *Server) log() string {
 	return string(text)
 }
 
-func (s *Server) dial() (valkey.Client, error) {
-	client, err := valkey.NewClient(valkey.ClientOption{
-		InitAddress: []string{s.Addr}, Password: s.password, ForceSingleClient: true, DisableCache: true, DisableRetry: true,
-	})
-	if err != nil && client != nil {
-		client.Close()
-	}
-	return client, err
-}
-
 // Port returns the port of Addr.
 func (s *Server) Port() string { return s.Addr[strings.LastIndexByte(s.Addr, ':')+1:] }
 
 // URL returns the server's URL, without any password.
 func (s *Server) URL() string { return "redis://" + s.Addr }
 
-// Client returns a new client with the default options, which is closed when the test ends.
-func (s *Server) Client() valkey.Client {
+// Do runs a command that must succeed on this server: it follows no redirection. The reply is a string, an
+// int64, nil, or a []any of those.
+func (s *Server) Do(command ...string) any {
 	s.tb.Helper()
-	client, err := valkey.NewClient(valkey.ClientOption{InitAddress: []string{s.Addr}, Password: s.password})
-	require.NoError(s.tb, err)
-	s.tb.Cleanup(client.Close)
-	return client
+	reply, err := s.admin.do(command...)
+	require.NoError(s.tb, err, command)
+	return reply
 }
 
-// Try runs a command on this very server.
-func (s *Server) Try(command ...string) valkey.ValkeyResult {
-	return s.admin.Do(context.Background(), s.admin.B().Arbitrary(command[0]).Args(command[1:]...).Build())
-}
-
-// Do is Try for a command that must succeed.
-func (s *Server) Do(command ...string) valkey.ValkeyResult {
-	s.tb.Helper()
-	result := s.Try(command...)
-	require.NoError(s.tb, result.Error(), command)
-	return result
+// Accepts reports whether a command succeeds.
+func (s *Server) Accepts(command ...string) bool {
+	_, err := s.admin.do(command...)
+	return err == nil
 }
 
 // Int runs a command whose reply is a number.
 func (s *Server) Int(command ...string) int64 {
 	s.tb.Helper()
-	n, err := s.Do(command...).AsInt64()
-	require.NoError(s.tb, err, command)
-	return n
+	return replyAs[int64](s.tb, s.Do(command...))
 }
 
 // Text runs a command whose reply is a string.
 func (s *Server) Text(command ...string) string {
 	s.tb.Helper()
-	text, err := s.Do(command...).ToString()
-	require.NoError(s.tb, err, command)
-	return text
+	return replyAs[string](s.tb, s.Do(command...))
+}
+
+// Texts runs a command whose reply is a list of strings.
+func (s *Server) Texts(command ...string) (texts []string) {
+	s.tb.Helper()
+	for _, item := range replyAs[[]any](s.tb, s.Do(command...)) {
+		texts = append(texts, replyAs[string](s.tb, item))
+	}
+	return texts
+}
+
+func replyAs[T any](tb testing.TB, reply any) T {
+	tb.Helper()
+	typed, ok := reply.(T)
+	require.True(tb, ok, "the reply %#v is not of type %T", reply, typed)
+	return typed
 }
 
 // Info returns the number that follows label in INFO, such as "used_memory:", or 0 if there is none.
@@ -217,7 +211,7 @@ func (s *Server) Kill() {
 	<-s.exited
 	s.process = nil
 	if s.admin != nil {
-		s.admin.Close()
+		_ = s.admin.socket.Close() // the server has closed its end
 	}
 }
 
@@ -232,7 +226,7 @@ func (s *Server) Restart() {
 // Await polls until done reports true.
 func Await(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !done(); time.Sleep(5 * time.Millisecond) {
 		require.False(tb, time.Now().After(deadline), "gave up waiting until %s", what)
 	}
 }

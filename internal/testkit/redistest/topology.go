@@ -47,8 +47,8 @@ func AddReplica(tb testing.TB, nodes []*Server, primary *Server) *Server {
 		replica.Do("CLUSTER", "MEET", "127.0.0.1", node.Port())
 	}
 	id := primary.Text("CLUSTER", "MYID")
-	Await(tb, "the replica knows its primary", func() bool { return replica.Try("CLUSTER", "REPLICATE", id).Error() == nil })
-	replica.awaitInStep()
+	Await(tb, "the replica knows its primary", func() bool { return replica.Accepts("CLUSTER", "REPLICATE", id) })
+	replica.awaitSync()
 	for _, node := range nodes {
 		Await(tb, "the cluster knows the replica", func() bool { return strings.Contains(node.Text("CLUSTER", "NODES"), "slave "+id) })
 	}
@@ -60,9 +60,9 @@ func startNode(tb testing.TB) *Server {
 	return start(tb, freeClusterAddr, nil, []string{`save ""`, "cluster-enabled yes", "repl-diskless-sync-delay 0"})
 }
 
-func (s *Server) awaitInStep() {
+func (s *Server) awaitSync() {
 	s.tb.Helper()
-	Await(s.tb, "the replica is in step", func() bool { return strings.Contains(s.Text("INFO", "replication"), "master_link_status:up") })
+	Await(s.tb, "the replica is in sync", func() bool { return strings.Contains(s.Text("INFO", "replication"), "master_link_status:up") })
 }
 
 func freeClusterAddr(tb testing.TB) string {
@@ -86,7 +86,7 @@ func StartSentinel(tb testing.TB, password, sentinelPassword string) (primary, r
 	settings := []string{"requirepass " + password, "masterauth " + password, "repl-diskless-sync-delay 0"}
 	primary = Start(tb, settings...)
 	replica = Start(tb, append(settings, "replicaof 127.0.0.1 "+primary.Port())...)
-	replica.awaitInStep()
+	replica.awaitSync()
 	sentinel = start(tb, FreeAddr, []string{"--sentinel"}, []string{
 		"requirepass " + sentinelPassword,
 		fmt.Sprintf("sentinel monitor %s 127.0.0.1 %s 1", MasterSet, primary.Port()),
@@ -95,8 +95,7 @@ func StartSentinel(tb testing.TB, password, sentinelPassword string) (primary, r
 		fmt.Sprintf("sentinel failover-timeout %s 2000", MasterSet),
 	})
 	Await(tb, "Sentinel knows the replica", func() bool {
-		replicas := sentinel.Do("SENTINEL", "REPLICAS", MasterSet)
-		return strings.Contains(replicas.String(), `"ok"`)
+		return strings.Contains(fmt.Sprint(sentinel.Do("SENTINEL", "REPLICAS", MasterSet)), "master-link-status ok")
 	})
 	return primary, replica, sentinel
 }
