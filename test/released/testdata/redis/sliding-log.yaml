@@ -1,0 +1,48 @@
+# A SlidingLog with three live charges, and one that has expired since the last write.
+name: "api"
+key: "customer-42"
+rule: sliding-log 10/day
+redis_key: "sluice:api:customer-42"
+value:
+  - 01 01 # format 1, count 1
+  - 06 0100 0100 00000060d71d3442 0000000000002440 0000000000002440 # kind 6, scale 1, slots 1, per 86400000000, limit 10, capacity 10
+  - bb3edf51 00e41ce8ae211943 # stamp, seen Jan 15 11:43:00
+  - 0000000000000000 00000000 04000000 04000000 # base 0, first 0, last 4, space 4
+  - 00a4feccaf211943 0000000000001040 # expires Jan 15 11:59:00, total 4
+  - 00e7198fef211943 0000000000001840 # expires Jan 16 06:59:59.876544, total 6
+  - 00200d9ef9211943 0000000000002240 # expires Jan 16 10:00:00, total 9
+  - 00647a5fff211943 0000000000002440 # expires Jan 16 11:43:00, total 10
+calls:
+  - {verb: peek, n: 1, allowed: true, rule: sliding-log 10/day,
+     start: {remaining: 4, reset_after: 23h43m0s},
+     end: {remaining: 4, reset_after: 22h43m0.000001s}}
+  - {verb: peek, n: 5, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 4, reset_after: 23h43m0s, retry_after: 18h59m59.876544s},
+     end: {remaining: 4, reset_after: 22h43m0.000001s, retry_after: 17h59m59.876545s}}
+  - {verb: peek, n: 6, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 4, reset_after: 23h43m0s, retry_after: 18h59m59.876544s},
+     end: {remaining: 4, reset_after: 22h43m0.000001s, retry_after: 17h59m59.876545s}}
+  - {verb: peek, n: 7, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 4, reset_after: 23h43m0s, retry_after: 22h0m0s},
+     end: {remaining: 4, reset_after: 22h43m0.000001s, retry_after: 21h0m0.000001s}}
+  - {verb: peek, n: 9, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 4, reset_after: 23h43m0s, retry_after: 22h0m0s},
+     end: {remaining: 4, reset_after: 22h43m0.000001s, retry_after: 21h0m0.000001s}}
+  - {verb: peek, n: 10, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 4, reset_after: 23h43m0s, retry_after: 23h43m0s},
+     end: {remaining: 4, reset_after: 22h43m0.000001s, retry_after: 22h43m0.000001s}}
+  - {verb: take, n: 5, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 4, reset_after: 23h43m0s, retry_after: 18h59m59.876544s},
+     end: {remaining: 4, reset_after: 22h43m0.000001s, retry_after: 17h59m59.876545s}}
+  - {verb: take, n: 3, allowed: true, rule: sliding-log 10/day,
+     start: {remaining: 1, reset_after: 24h0m0s},
+     end: {remaining: 1, reset_after: 24h0m0s}}
+  - {verb: peek, n: 2, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 1, reset_after: 24h0m0s, retry_after: 18h59m59.876544s},
+     end: {remaining: 1, reset_after: 24h0m0s, retry_after: 17h59m59.876545s}}
+  - {verb: peek, n: 4, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 1, reset_after: 24h0m0s, retry_after: 22h0m0s},
+     end: {remaining: 1, reset_after: 24h0m0s, retry_after: 21h0m0.000001s}}
+  - {verb: peek, n: 10, allowed: false, rule: sliding-log 10/day,
+     start: {remaining: 1, reset_after: 24h0m0s, retry_after: 24h0m0s},
+     end: {remaining: 1, reset_after: 24h0m0s, retry_after: 24h0m0s}}
