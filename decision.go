@@ -3,6 +3,7 @@ package sluice
 import (
 	"time"
 
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/step"
 )
 
@@ -28,13 +29,13 @@ type Decision struct {
 	Rule Rule
 }
 
-// set fills in a zero Decision from the results of a step. Call it on a named result: a Decision that is
-// built apart and then copied stalls the CPU for as long as the rest of the call takes.
-func (d *Decision) set(by Rule, outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
-	d.Remaining, d.ResetAfter, d.Rule = remaining, resetAfter, by
+// set fills in a zero Decision from a call that was decided. Call it on a named result: copying a Decision
+// that has just been written field by field stalls the CPU for as long as the decision took.
+func (d *Decision) set(outcome step.Outcome, call *engine.Call) {
+	d.Remaining, d.ResetAfter, d.Rule = call.Remaining, call.ResetAfter, *call.By.Rule.(*Rule)
 	if outcome == step.Admitted {
-		d.Allowed, d.Delay = true, wait
+		d.Allowed, d.Delay = true, call.Wait
 	} else {
-		d.RetryAfter = wait
+		d.RetryAfter = call.Wait
 	}
 }

@@ -1,21 +1,25 @@
 package sluice
 
-import "errors"
+import (
+	"github.com/sluice/sluice/internal/engine/wait"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/spec"
+)
 
 // Match these with [errors.Is].
 var (
 	// ErrInvalidRule is wrapped by every error about a rule. The text names the field and its bound.
-	ErrInvalidRule = errors.New("sluice: invalid rule")
+	ErrInvalidRule = spec.ErrInvalidRule
 
 	// ErrNeverFits is returned by WaitN for a request that the rule can never pass.
-	ErrNeverFits = errors.New("sluice: the request can never fit the rule")
+	ErrNeverFits = wait.ErrNeverFits
 
 	// ErrWouldMissDeadline is returned by WaitN, without waiting, when the request could not pass
 	// before the context's deadline.
-	ErrWouldMissDeadline = errors.New("sluice: the wait would outlast the context's deadline")
+	ErrWouldMissDeadline = wait.ErrWouldMissDeadline
 
-	// ErrTooManyKeys is returned by a [Registry] for a new key when it is full of keys that owe.
-	ErrTooManyKeys = errors.New("sluice: too many keys")
+	// ErrTooManyKeys is returned by a [Registry] for a new key when it is at its key limit, and no key is idle.
+	ErrTooManyKeys = registry.ErrTooManyKeys
 )
 
 // Must returns v, and panics if err is not nil. It is for rules that are written in the source.

@@ -4,11 +4,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/step"
 )
 
-// AsStore returns k as a [Store], for middleware. Only its WaitN looks at the context or fails.
-// The Store is an [Undoer], and has the methods Len and Stats.
+// AsStore returns k as a [Store], for middleware. The Store is an [Undoer], and has the methods Len and Stats.
 func AsStore(k *Keyed[string]) Store {
 	if k == nil {
 		return nil
@@ -18,14 +18,34 @@ func AsStore(k *Keyed[string]) Store {
 
 type keyedStore struct{ *Keyed[string] }
 
-func (s keyedStore) Take(_ context.Context, key string, n int64) (d Decision, _ error) {
-	d.set(s.rows.judge(s.hasher.Hash(key), n, step.Take))
-	return d, nil
+func (s keyedStore) decide(ctx context.Context, key string, n int64, call *engine.Call, d *Decision) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	d.set(s.table.Decide(s.hasher.Hash(key), n, call), call)
+	return nil
 }
 
-func (s keyedStore) Peek(_ context.Context, key string, n int64) (d Decision, _ error) {
-	d.set(s.rows.judge(s.hasher.Hash(key), n, step.Peek))
-	return d, nil
+func (s keyedStore) Take(ctx context.Context, key string, n int64) (d Decision, err error) {
+	err = s.decide(ctx, key, n, &engine.Call{Mode: step.Take}, &d)
+	return d, err
+}
+
+func (s keyedStore) Peek(ctx context.Context, key string, n int64) (d Decision, err error) {
+	err = s.decide(ctx, key, n, &engine.Call{Mode: step.Peek}, &d)
+	return d, err
+}
+
+func (s keyedStore) TakeWithUndo(ctx context.Context, key string, n int64) (d Decision, _ Undo, err error) {
+	var receipt engine.Receipt
+	if err = s.decide(ctx, key, n, &engine.Call{Mode: step.Take, Receipt: &receipt}, &d); !d.Allowed {
+		return d, nil, err
+	}
+	hash, kept := s.hasher.Hash(key), receipt
+	return d, func(context.Context) error {
+		s.giveBack(hash, func(r engine.Ref) { r.Undo(kept) })
+		return nil
+	}, nil
 }
 
 func (s keyedStore) Charge(_ context.Context, key string, n int64) (time.Duration, error) {
@@ -40,21 +60,4 @@ func (s keyedStore) Refund(_ context.Context, key string, n int64) error {
 func (s keyedStore) Reset(_ context.Context, key string) error {
 	s.Keyed.Reset(key)
 	return nil
-}
-
-func (s keyedStore) TakeWithUndo(_ context.Context, key string, n int64) (d Decision, _ Undo, _ error) {
-	var taken receipt
-	hash := s.hasher.Hash(key)
-	d.set(s.rows.judgeFully(hash, n, step.Take, &taken))
-	if !d.Allowed {
-		return d, nil, nil
-	}
-	kept := taken.stub()
-	return d, func(context.Context) error {
-		if r, held := s.rows.look(hash); held {
-			undo(r, n, kept)
-			s.rows.waiters.Find(hash).Kick()
-		}
-		return nil
-	}, nil
 }

@@ -15,7 +15,7 @@ import (
 func init() {
 	spec.Define(spec.Kind{
 		Name: "token-bucket", Code: 1, Option: "burst", Bucket: true,
-		New: func(s spec.Spec, _ time.Time) (step.Algorithm, error) {
+		New: func(s spec.Spec, _ time.Time) (step.Provider, error) {
 			return atomic.NewTokenBucket(s.Limit, s.Per, s.Capacity)
 		},
 	},
@@ -24,7 +24,7 @@ func init() {
 
 	spec.Define(spec.Kind{
 		Name: "leaky-bucket", Code: 2, Option: "capacity", Bucket: true, Delays: true,
-		New: func(s spec.Spec, _ time.Time) (step.Algorithm, error) {
+		New: func(s spec.Spec, _ time.Time) (step.Provider, error) {
 			return atomic.NewLeakyBucket(s.Limit, s.Per, s.Capacity)
 		},
 	},
@@ -33,7 +33,7 @@ func init() {
 
 	spec.Define(spec.Kind{
 		Name: "fixed-window", Code: 3, ResetsAtOnce: true,
-		New: func(s spec.Spec, origin time.Time) (step.Algorithm, error) {
+		New: func(s spec.Spec, origin time.Time) (step.Provider, error) {
 			return atomic.NewFixedWindow(s.Limit, s.Per, origin)
 		},
 	},
@@ -42,7 +42,7 @@ func init() {
 
 	spec.Define(spec.Kind{
 		Name: "sliding-window", Code: 5, Option: "slots", DefaultSlots: sliding.DefaultSlots,
-		New: func(s spec.Spec, origin time.Time) (step.Algorithm, error) {
+		New: func(s spec.Spec, origin time.Time) (step.Provider, error) {
 			return sliding.NewWindow(s.Limit, s.Per, s.Slots, origin)
 		},
 	},
@@ -51,14 +51,14 @@ func init() {
 
 	spec.Define(spec.Kind{
 		Name: "sliding-log", Code: 6,
-		New: func(s spec.Spec, _ time.Time) (step.Algorithm, error) { return sliding.NewLog(s.Limit, s.Per) },
+		New: func(s spec.Spec, _ time.Time) (step.Provider, error) { return sliding.NewLog(s.Limit, s.Per) },
 	},
 		func(r SlidingLog) spec.Spec { return spec.Spec{Limit: r.Limit, Per: r.Per} },
 		func(s spec.Spec) SlidingLog { return SlidingLog{s.Limit, s.Per} })
 
 	spec.Define(spec.Kind{
 		Name: "weighted-window", Code: 4,
-		New: func(s spec.Spec, origin time.Time) (step.Algorithm, error) {
+		New: func(s spec.Spec, origin time.Time) (step.Provider, error) {
 			return sliding.NewWeighted(s.Limit, s.Per, origin)
 		},
 	},
@@ -72,7 +72,7 @@ func init() {
 func defineStateless[R Rule](name string, capacity int64) {
 	spec.Define(spec.Kind{
 		Name: name,
-		New:  func(spec.Spec, time.Time) (step.Algorithm, error) { return step.Constant(capacity), nil },
+		New:  func(spec.Spec, time.Time) (step.Provider, error) { return step.Constant(capacity), nil },
 	},
 		func(R) spec.Spec { return spec.Spec{Capacity: capacity} },
 		func(spec.Spec) (rule R) { return rule })

@@ -1,38 +1,53 @@
 package sluice
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/clock"
+	"github.com/sluice/sluice/internal/rulecache"
 	"github.com/sluice/sluice/internal/step"
 )
 
-const defaultRuleTTL = time.Minute
-
 // An Option changes a default of [New], [NewKeyed] or [NewRegistry]. One that does not apply to its
-// constructor is an error.
-type Option struct {
-	name  string
-	apply func(*settings) error
-}
+// constructor is an error. A nil Option is ignored.
+type Option func(*settings) error
 
 type settings struct {
-	now     func() time.Time
-	clock   *clock.Clock
-	maxKeys int // 0 for as many as fit in the default memory
-	ruleTTL time.Duration
-	striped bool
+	constructor string
+	now         func() time.Time
+	clock       *clock.Clock
+	maxKeys     int // 0 for as many as fit in the default memory
+	ruleTTL     time.Duration
+	striped     bool
+	logger      *slog.Logger // nil for the default logger
 }
 
-const (
-	clockOption   = "WithClock"
-	maxKeysOption = "WithMaxKeys"
-	ruleTTLOption = "WithRuleTTL"
-	stripesOption = "WithStripes"
-)
+func configure(constructor string, opts []Option) (*settings, error) {
+	s := &settings{constructor: constructor, ruleTTL: rulecache.DefaultTTL}
+	for _, opt := range opts {
+		if opt == nil {
+			continue
+		}
+		if err := opt(s); err != nil {
+			return nil, err
+		}
+	}
+	s.clock = clock.New(s.now)
+	return s, nil
+}
+
+// onlyFor returns an error unless the option is given to one of the constructors.
+func (s *settings) onlyFor(option string, constructors ...string) error {
+	if !slices.Contains(constructors, s.constructor) {
+		return fmt.Errorf("sluice: %s does not apply to %s", option, s.constructor)
+	}
+	return nil
+}
 
 // WithClock makes a limiter take the time from now, for tests and replays. It is called only inside
 // your own calls, and must be safe for concurrent use if those are concurrent.
@@ -40,62 +55,58 @@ const (
 // Time counts from the constructor's reading, for 25 years at least; an earlier reading counts as that
 // one. Wait still sleeps on the standard timers, so test it with testing/synctest, which needs no option.
 func WithClock(now func() time.Time) Option {
-	return Option{clockOption, func(s *settings) error {
+	return func(s *settings) error {
 		if now == nil {
-			return errors.New("the function is nil")
+			return errors.New("sluice: WithClock: the function is nil")
 		}
 		s.now = now
 		return nil
-	}}
+	}
 }
 
 // WithMaxKeys caps the keys that a [Keyed] or a [Registry] holds. The default is as many as fit in 256 MiB.
 func WithMaxKeys(n int) Option {
-	return Option{maxKeysOption, func(s *settings) error {
+	return func(s *settings) error {
 		if n < 1 {
-			return fmt.Errorf("n is %d, and must be at least 1", n)
+			return fmt.Errorf("sluice: WithMaxKeys: n is %d, and must be at least 1", n)
 		}
 		s.maxKeys = n
-		return nil
-	}}
+		return s.onlyFor("WithMaxKeys", "NewKeyed", "NewRegistry")
+	}
 }
 
 // WithRuleTTL sets how long a [Registry] trusts an answer of ruleFor. The default is one minute.
 func WithRuleTTL(d time.Duration) Option {
-	return Option{ruleTTLOption, func(s *settings) error {
+	return func(s *settings) error {
 		if d <= 0 {
-			return fmt.Errorf("d is %v, and must be at least 1ns", d)
+			return fmt.Errorf("sluice: WithRuleTTL: d is %v, and must be at least 1ns", d)
 		}
 		s.ruleTTL = min(d, step.Lifetime)
-		return nil
-	}}
+		return s.onlyFor("WithRuleTTL", "NewRegistry")
+	}
 }
 
 // WithStripes spreads one very hot [TokenBucket] over the cores: while the bucket is at least half
 // full, each takes small leases and spends them without touching the shared word.
 //
-// The rule's promise holds. The price is that, while leases are out, a request for nearly the whole Burst
+// The rule's promise holds. The trade-off is that, while leases are out, a request for nearly the whole Burst
 // can be refused, and Peek and Remaining count them as spent. A Burst too small to split runs unstriped.
 func WithStripes() Option {
-	return Option{stripesOption, func(s *settings) error {
+	return func(s *settings) error {
 		s.striped = true
-		return nil
-	}}
+		return s.onlyFor("WithStripes", "New")
+	}
 }
 
-func configure(constructor string, opts []Option, accepted ...string) (settings, error) {
-	s := settings{ruleTTL: defaultRuleTTL}
-	for _, opt := range opts {
-		if opt.apply == nil {
-			continue
-		}
-		if !slices.Contains(accepted, opt.name) {
-			return s, fmt.Errorf("sluice: %s does not apply to %s", opt.name, constructor)
-		}
-		if err := opt.apply(&s); err != nil {
-			return s, fmt.Errorf("sluice: %s: %w", opt.name, err)
-		}
+// WithLogger logs to logger in place of [slog.Default]. A [Registry] warns when ruleFor fails. A [Limiter] and
+// a [Keyed] log each change of rule, at the level Debug.
+func WithLogger(logger *slog.Logger) Option {
+	return func(s *settings) error {
+		s.logger = logger
+		return nil
 	}
-	s.clock = clock.New(s.now)
-	return s, nil
+}
+
+func logRuleChange(logger *slog.Logger, from, to fmt.Stringer) {
+	cmp.Or(logger, slog.Default()).Debug("sluice: the rule has changed", "from", from, "to", to)
 }

@@ -3,6 +3,10 @@ package sluice
 import (
 	"math"
 	"time"
+
+	"github.com/sluice/sluice/internal/clock"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/spec"
 )
 
 // A Rule says how much may pass. It is one of [TokenBucket], [LeakyBucket], [FixedWindow],
@@ -33,7 +37,7 @@ type LeakyBucket struct {
 }
 
 // FixedWindow passes Limit units in each window of Per, and so up to twice that across a boundary.
-// Windows are aligned to Unix time: a day's window turns at midnight UTC.
+// Windows are aligned to Unix time: a day's window ends at midnight UTC.
 type FixedWindow struct {
 	Limit int64
 	Per   time.Duration
@@ -48,7 +52,7 @@ type SlidingWindow struct {
 }
 
 // SlidingLog never passes more than Limit units in any span of Per, and holds a charge for exactly
-// Per. It takes 8 bytes for each unit of Limit, and is the one rule that locks.
+// Per. It takes 8 bytes for each unit of Limit, and is the one rule that takes a mutex to admit.
 type SlidingLog struct {
 	Limit int64
 	Per   time.Duration
@@ -82,3 +86,14 @@ func (Blocked) isRule()        {}
 
 // Never is the RetryAfter of a request that no amount of waiting lets through.
 const Never time.Duration = math.MaxInt64
+
+// Validate returns the error that [New] would give for rule. It wraps [ErrInvalidRule].
+func Validate(rule Rule) error {
+	_, err := engine.Compile[All](rule, clock.New(nil))
+	return err
+}
+
+// ruleOf returns a copy of the rule that c was compiled from, which the caller may change.
+func ruleOf(c *engine.Compiled) Rule { return spec.Clone[All](c.Rule.(Rule)) }
+
+func isCompiledFrom(c *engine.Compiled, rule Rule) bool { return spec.Equal[All](c.Rule.(Rule), rule) }

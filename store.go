@@ -8,7 +8,9 @@ import (
 // Store is a limit for each key, wherever it is kept. Middleware and service code take a Store, so
 // that memory and Redis swap freely. The verbs are those of [Limiter].
 //
-// An error means that there is no decision.
+// An error means that there is no decision. If the context has ended, Take, Peek and WaitN return its error
+// and charge nothing. Charge, Refund and Reset record what has already happened, so they go through all the
+// same: a client cannot avoid a charge by hanging up.
 type Store interface {
 	Take(ctx context.Context, key string, n int64) (Decision, error)
 	Peek(ctx context.Context, key string, n int64) (Decision, error)
@@ -18,8 +20,8 @@ type Store interface {
 	Reset(ctx context.Context, key string) error
 }
 
-// Undo gives back what one charge still holds, and no more: unlike Refund, it leaves alone a window
-// that has turned since, and units that a bucket has already regained. Call it at most once.
+// Undo gives back the part of one charge that still counts. Unlike Refund, it takes nothing from a later
+// window, and does not return units that a bucket has already regained. Call it at most once.
 type Undo func(ctx context.Context) error
 
 // Undoer is a [Store] that can take back one particular charge, as all of this module's stores can.
@@ -32,7 +34,7 @@ type Undoer interface {
 }
 
 // TakeWithUndo takes n from key, and if that is allowed returns the way to take it back. On a
-// store that is no [Undoer], that is Refund.
+// store that is not an [Undoer], that is Refund.
 func TakeWithUndo(ctx context.Context, store Store, key string, n int64) (Decision, Undo, error) {
 	if undoer, ok := store.(Undoer); ok {
 		return undoer.TakeWithUndo(ctx, key, n)

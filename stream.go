@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 )
 
 // NewReader returns a reader that charges limiter one unit for each byte that it reads from r, and waits
@@ -29,17 +28,17 @@ type throttle struct {
 	limiter *Limiter
 }
 
-// chunk returns how many of size bytes to ask for at once, after waiting out a rule that takes none.
+// chunk returns how many of size bytes to ask for at once, and blocks while the rule admits none.
 func (t throttle) chunk(size int) (int, error) {
 	if t.limiter == nil {
 		return 0, errors.New("sluice: the stream's limiter is nil")
 	}
 	for t.ctx.Err() == nil {
-		p := t.limiter.cell.load().plan
-		if p.capacity > 0 {
-			return int(min(int64(size), p.capacity)), nil
+		rule := t.limiter.cell.Load().Rule
+		if rule.Capacity > 0 {
+			return int(min(int64(size), rule.Capacity)), nil
 		}
-		if err := t.limiter.awaitChange(t.ctx, p); err != nil {
+		if err := t.limiter.awaitChange(t.ctx, rule); err != nil {
 			return 0, err
 		}
 	}
@@ -53,8 +52,8 @@ func (t throttle) grant(size int) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		// What a window has left is lost when it turns, so use it up. A bucket keeps its remainder.
-		if t.limiter.cell.load().plan.onlyWindows() {
+		// What a window has left is lost when it ends, so use it up. A bucket keeps its remainder.
+		if t.limiter.cell.Load().Rule.Buckets() == 0 {
 			if left := t.limiter.Peek(0).Remaining; left > 0 {
 				n = int(min(int64(n), left))
 			}
@@ -64,10 +63,6 @@ func (t throttle) grant(size int) (int, error) {
 			return n, err
 		}
 	}
-}
-
-func (p *plan) onlyWindows() bool {
-	return !slices.ContainsFunc(p.members, func(m member) bool { return isBucket(&m) })
 }
 
 type reader struct {
@@ -81,12 +76,12 @@ func (r *reader) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	read, readErr := r.source.Read(p[:size])
-	for owed := read; owed > 0; {
-		paid, err := r.grant(owed)
+	for uncharged := read; uncharged > 0; {
+		granted, err := r.grant(uncharged)
 		if err != nil {
 			return read, err
 		}
-		owed -= paid
+		uncharged -= granted
 	}
 	return read, readErr
 }

@@ -127,6 +127,6 @@ func (g *Registry) Refresh(keys ...string) {
 		g.wakeAll()
 	}
 	for _, key := range keys {
-		g.waiters.Find(keyID(key)).Kick()
+		g.waiters.Find(keyID(key)).Wake()
 	}
 }

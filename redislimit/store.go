@@ -201,7 +201,7 @@ func (s *store) Refund(ctx context.Context, key string, n int64) error {
 func (s *store) credit(ctx context.Context, p *plan, id string, req *request) error {
 	_, err := s.exchange(ctx, p, id, req)
 	s.refusals.void(id)
-	s.waiters.Find(id).Kick()
+	s.waiters.Find(id).Wake()
 	return err
 }
 

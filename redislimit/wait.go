@@ -22,16 +22,14 @@ type line struct {
 
 // wakeAll has every sleeper look at its rule again.
 func (s *store) wakeAll() {
-	for _, queue := range s.waiters.All {
-		queue.Kick()
-	}
+	s.waiters.WakeAll()
 }
 
 // wakeAfterReset has the key's sleeper book again.
 func (s *store) wakeAfterReset(id string) {
 	queue := s.waiters.Find(id)
 	queue.With(func(l *line) { l.wasReset = true })
-	queue.Kick()
+	queue.Wake()
 }
 
 // WaitN blocks until n units pass for key, or ctx ends. It fails at once with [sluice.ErrNeverFits] or

@@ -1,7 +1,7 @@
-// Package sharded is where the state of many keys lives: a flat [Table] of hashes and words, a [Map]
-// of whole keys, and [Stripes] that spread one hot bucket over the cores.
+// Package sharded is where the state of many keys lives: a flat [Table] of hashes and words (table.go, with
+// eviction in evict.go), a [Map] of whole keys, and [Stripes] that spread one hot bucket over the cores.
 //
-// Most programs want package sluice, whose Keyed and Registry stand on these. Use a Table directly to
+// Most programs want package sluice, whose Keyed and Registry are built on these. Use a Table directly to
 // bring your own hash, with an algorithm from package atomic or sliding.
 package sharded
 
@@ -16,33 +16,14 @@ import (
 // Word is one word of a key's state.
 type Word = word.Word
 
-// Usage is how much of its capacity a key has taken.
-type Usage = step.Usage
+// Algorithm is an *atomic.Meter, a *sliding.Window, a *sliding.Weighted or a *sliding.Log.
+type Algorithm = step.Provider
 
 // Clock is the time that a table and the callers of its algorithm must share.
 type Clock = clock.Clock
 
 // NewClock returns a clock that reads now, or the fastest safe one if now is nil.
 func NewClock(now func() time.Time) *Clock { return clock.New(now) }
-
-// Algorithm is what a [Table] needs to know about the states that it holds. Those of packages atomic
-// and sliding implement it.
-type Algorithm interface {
-	// Words is the size of a state, which is all zero when new.
-	Words() int
-
-	// Move marks src so that no step on it succeeds any more, and copies it to dst.
-	Move(dst, src []Word)
-
-	// Idle reports whether the state is the same as new. On a state in use it is only a hint.
-	Idle(state []Word, now time.Duration) bool
-
-	// Used ranks keys by what they owe.
-	Used(state []Word, now time.Duration) Usage
-
-	// Cover raises dst so that, from now on, it always owes at least what src would.
-	Cover(dst, src []Word, now time.Duration)
-}
 
 // Stats counts a store's keys.
 type Stats struct {
@@ -52,6 +33,19 @@ type Stats struct {
 	// DroppedIdle is how many were dropped because their state was the same as new.
 	DroppedIdle uint64
 
-	// DroppedAtCap is how many were dropped to make room for others.
+	// DroppedAtCap is how many were evicted to make room for others.
 	DroppedAtCap uint64
+}
+
+// Allow reports whether n units may go for the key with this hash, and if so charges them.
+func Allow[A Algorithm](t *Table[A], hash uint64, n int64) bool {
+	t.SweepIfDue()
+	for algorithm, state := t.Find(hash); ; algorithm, state = t.FindOrAdd(hash) {
+		if state == nil {
+			continue
+		}
+		if r := step.Decide(step.AlgorithmOf(algorithm), state, t.clock.Ordered, n, step.Allow); r.Outcome.Decided() {
+			return r.Outcome == step.Admitted
+		}
+	}
 }

@@ -7,19 +7,20 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/intmath"
+	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/sweep"
 	"github.com/sluice/sluice/internal/word"
 )
 
 const (
-	// At the cap a shard gives up one key in this many, which leaves the table over 90% full.
+	// At the cap a shard evicts one key in this many, which leaves the table over 90% full.
 	evictOneIn = 12
 
 	// A sweep rebuilds a shard if at least one key in this many is idle.
 	sweepOneIn = 16
 
-	// lookTime is about what a sweep spends on a key.
-	lookTime = 10 * time.Nanosecond
+	// sweepTimePerKey is about what a sweep spends on a key.
+	sweepTimePerKey = 10 * time.Nanosecond
 )
 
 // makeRoom rebuilds a locked shard that could not take a new key, and unlocks it.
@@ -33,7 +34,7 @@ func (t *Table[A]) makeRoom(s *shard[A]) {
 		s.mu.Unlock()
 		s = t.lock(rand.Uint64())
 	}
-	// The keys are elsewhere only when the cap is small beside the number of shards.
+	// This shard can be empty only when the cap is small relative to the number of shards. Evict from the next.
 	for s.keys == 0 {
 		s.mu.Unlock()
 		if t.keys.Load() < t.maxKeys.Load() {
@@ -43,47 +44,47 @@ func (t *Table[A]) makeRoom(s *shard[A]) {
 	}
 	now, held := t.clock.Now(), s.keys
 	wanted := max(held/evictOneIn, 1)
-	c := t.unload(now, 0, s)
+	c := t.drain(now, 0, s)
 	if idle := held - c.keys(); 4*idle < wanted {
 		t.evict(&c, held-wanted, now)
 	}
-	t.reload(&c, s.depth, s)
+	t.rebuild(&c, s.depth, s)
 }
 
 // grow rebuilds a locked shard with room for more keys, and unlocks it.
 func (t *Table[A]) grow(s *shard[A]) {
-	c := t.unload(t.clock.Now(), sweep.Grace, s)
-	t.reload(&c, s.depth, s)
+	c := t.drain(t.clock.Now(), sweep.Grace, s)
+	t.rebuild(&c, s.depth, s)
 }
 
-// evict keeps the keys that owe most. The others are not forgiven: the envelope, from which the shard's
-// newcomers start, is raised to cover each of them.
-func (t *Table[A]) evict(c *cargo[A], keep int, now time.Duration) {
+// evict drops the keys that have used least. An evicted key does not get a fresh quota: the table cannot tell
+// it from a new key, so every new key of the shard starts from the merge of the evicted states.
+func (t *Table[A]) evict(c *drained[A], keep int, now time.Duration) {
 	keys := c.keys()
 	drop := keys - keep
 	if drop <= 0 {
 		return
 	}
-	owed := make([]float64, 2*keys)
+	used := make([]float64, 2*keys)
 	for i := range keys {
-		owed[i] = c.algorithm.Used(c.slot(i)[1:], now).Float()
+		used[i] = c.ops.Used(c.slot(i)[1:], now).Float()
 	}
-	ranked := append(owed[keys:keys], owed[:keys]...)
+	ranked := append(used[keys:keys], used[:keys]...)
 	slices.Sort(ranked)
 	threshold := ranked[drop-1]
 	below, _ := slices.BinarySearch(ranked, threshold)
 
 	kept, ties := 0, drop-below
 	for i := range keys {
-		if owed[i] > threshold || owed[i] == threshold && ties == 0 {
+		if used[i] > threshold || used[i] == threshold && ties == 0 {
 			word.Copy(c.slot(kept), c.slot(i))
 			kept++
 			continue
 		}
-		if owed[i] == threshold {
+		if used[i] == threshold {
 			ties--
 		}
-		c.cover(c.slot(i)[1:], now)
+		c.addEvicted(c.slot(i)[1:], now)
 	}
 	c.slots = c.slots[:kept*c.stride]
 	t.clock.NeverBefore(now)
@@ -110,21 +111,21 @@ func (t *Table[A]) eachShard(guard sync.Locker, visit func(s *shard[A])) {
 }
 
 func (t *Table[A]) sweep(now time.Duration) {
-	// A manual clock's sweep rides on a caller, who must not wait for a change of algorithm.
-	if !t.upkeep.TryLock() {
+	// With a manual clock the sweep runs inside a user's call, which must not wait for Convert.
+	if !t.maintaining.TryLock() {
 		return
 	}
-	defer t.upkeep.Unlock()
+	defer t.maintaining.Unlock()
 	t.eachShard(nil, func(s *shard[A]) {
 		idle := 0
-		for _, state := range s.states {
-			if s.algorithm.Idle(state, now-sweep.Grace) {
+		for _, state := range s.entries {
+			if s.ops.Idle(state, now-sweep.Grace) {
 				idle++
 			}
 		}
-		if idle > 0 && idle*sweepOneIn >= s.keys && !s.owes(now-sweep.Grace) {
-			c := t.unload(now, sweep.Grace, s)
-			t.reload(&c, s.depth, s)
+		if idle > 0 && idle*sweepOneIn >= s.keys && !s.stillPrecharged(now-sweep.Grace) {
+			c := t.drain(now, sweep.Grace, s)
+			t.rebuild(&c, s.depth, s)
 		} else {
 			s.mu.Unlock()
 		}
@@ -151,41 +152,41 @@ func (t *Table[A]) merge(hash uint64, now time.Duration) {
 			upper.mu.Unlock()
 			return
 		}
-		c := t.unload(now, sweep.Grace, lower, upper)
-		t.reload(&c, upper.depth-1, lower, upper)
+		c := t.drain(now, sweep.Grace, lower, upper)
+		t.rebuild(&c, upper.depth-1, lower, upper)
 	}
 }
 
-// Convert changes the table's algorithm, a shard at a time. Inherit sets a new state dst to carry on
-// from src; the hash is 0 for a newcomer's. If fewer of the new states fit under the default cap, the keys that owe least are dropped
-// as they are at the cap. The guard, if there is one, is held while each shard is converted.
+// Convert changes the table's algorithm, a shard at a time. Inherit sets a new state dst to carry on from
+// src; the hash is 0 for the state that new keys start from. If fewer of the new states fit under the default
+// cap, the excess is evicted. The guard, if there is one, is held while each shard is converted.
 func (t *Table[A]) Convert(next A, guard sync.Locker, inherit func(hash uint64, dst []Word, from A, src []Word, now time.Duration)) {
-	t.upkeep.Lock()
-	defer t.upkeep.Unlock()
+	t.maintaining.Lock()
+	defer t.maintaining.Unlock()
 	maxKeys := t.capFor(next)
-	blank, keys := make([]Word, next.Words()), t.keys.Load()
+	blank, keys := make([]Word, step.StatesOf(next).Words()), t.keys.Load()
 
 	t.eachShard(guard, func(s *shard[A]) {
-		old := t.unload(t.clock.Now(), sweep.Grace, s)
+		old := t.drain(t.clock.Now(), sweep.Grace, s)
 		// Read after the move, so that no charge is later than the change.
-		now := t.clock.Latest()
+		now := t.clock.AfterCharges(t.clock.Now())
 		if keys > maxKeys {
 			t.evict(&old, int(intmath.Floor(uint64(old.keys()), uint64(maxKeys), uint64(keys))), now)
-			// The cap follows the keys down. Were it lowered at once, one new key would have to make all the room.
+			// Lower the cap gradually. If it dropped at once, the next new key would have to evict the whole excess.
 			t.maxKeys.Store(max(maxKeys, t.keys.Load()))
 		}
-		c := cargo[A]{algorithm: next, stride: len(blank) + 1, blank: blank, buffer: old.buffer}
+		c := drained[A]{algorithm: next, ops: step.StatesOf(next), stride: len(blank) + 1, blank: blank, buffer: old.buffer}
 		c.slots = make([]Word, old.keys()*c.stride)
 		for i := range old.keys() {
 			hash := old.slot(i)[0].Load()
 			c.slot(i)[0].Init(hash)
 			inherit(hash, c.slot(i)[1:], old.algorithm, old.slot(i)[1:], now)
 		}
-		if old.envelope != nil {
-			c.envelope = make([]Word, len(blank))
-			inherit(emptySlot, c.envelope, old.algorithm, old.envelope, now)
+		if old.evicted != nil {
+			c.evicted = make([]Word, len(blank))
+			inherit(emptySlot, c.evicted, old.algorithm, old.evicted, now)
 		}
-		t.reload(&c, s.depth, s)
+		t.rebuild(&c, s.depth, s)
 	})
 	t.maxKeys.Store(maxKeys)
 }

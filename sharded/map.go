@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/word"
 )
 
-// mapShards divides the pause of a map that doubles, and the work of a search for keys to drop.
+// mapShards shortens the pause when a map doubles, since only one shard is copied at a time.
 const mapShards = 16
 
 // Map is a concurrent map of whole keys, whose loads take no lock. A value never moves, so it may hold
@@ -109,10 +109,10 @@ func (m *Map[V]) CompareAndDelete(key string, old *V) {
 	}
 }
 
-// recount replaces the shard's index if it no longer suits. The caller holds the shard's mutex.
+// recount replaces the shard's index if that is now too small or too large. The caller holds the shard's mutex.
 func (m *Map[V]) recount(shard uint64, change int) {
 	w := &m.writers[shard]
-	if w.keys += change; m.indexes[shard].Load().suits(w.keys) {
+	if w.keys += change; m.indexes[shard].Load().fits(w.keys) {
 		return
 	}
 	next := newIndex[V](w.keys)

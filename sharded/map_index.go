@@ -39,8 +39,8 @@ func newIndex[V any](keys int) *index[V] {
 	return &x
 }
 
-// suits reports whether the index is neither too small nor too large for so many keys.
-func (x index[V]) suits(keys int) bool { return keys <= fullLoad*len(x) && keys >= len(x)-1 }
+// fits reports whether the index is neither too small nor too large for so many keys.
+func (x index[V]) fits(keys int) bool { return keys <= fullLoad*len(x) && keys >= len(x)-1 }
 
 func (x index[V]) bucketOf(hash uint64) *bucket[V] {
 	return &x[hash&math.MaxUint32*uint64(len(x))>>32]

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
 )
 
@@ -16,12 +17,12 @@ const (
 	// Fewer keys than this would give eviction too little to choose from.
 	minKeysToSplit = 64
 
-	// While all keys take less than this the table sits in the CPU's caches, where a collision costs
+	// While all keys take less than this the table fits in the CPU's caches, where a collision costs
 	// more than the memory that avoids it.
 	sparseBytes = 256 << 10
 )
 
-// density is the percentage of a shard's slots that are filled when it is built, and at most.
+// density is a load factor: the percentage of a shard's slots that are filled when it is built, and at most.
 type density struct{ built, full int }
 
 var (
@@ -29,58 +30,59 @@ var (
 	dense  = density{built: 57, full: 78}
 )
 
-// cargo is the keys of shards that are being rebuilt. No other goroutine can reach it.
-type cargo[A Algorithm] struct {
+// drained holds the keys of shards that are being rebuilt. No other goroutine can reach it.
+type drained[A Algorithm] struct {
 	algorithm A
+	ops       step.States
 	stride    int
 	slots     []Word // with no gaps
-	envelope  []Word // covers the keys dropped at the cap, or nil
+	evicted   []Word // the merge of the evicted states, or nil
 	blank     []Word
 	buffer    *[]Word
 }
 
 var buffers = sync.Pool{New: func() any { return new([]Word) }}
 
-func (c *cargo[A]) keys() int { return len(c.slots) / c.stride }
+func (c *drained[A]) keys() int { return len(c.slots) / c.stride }
 
-func (c *cargo[A]) slot(i int) []Word { return c.slots[i*c.stride : (i+1)*c.stride] }
+func (c *drained[A]) slot(i int) []Word { return c.slots[i*c.stride : (i+1)*c.stride] }
 
-func (c *cargo[A]) cover(state []Word, now time.Duration) {
-	if c.envelope == nil {
-		c.envelope = make([]Word, len(state))
+func (c *drained[A]) addEvicted(state []Word, now time.Duration) {
+	if c.evicted == nil {
+		c.evicted = make([]Word, len(state))
 	}
-	c.algorithm.Cover(c.envelope, state, now)
+	c.ops.Merge(c.evicted, state, now)
 }
 
-// unload moves every key out of some locked shards, and drops those that have been idle for the grace.
-func (t *Table[A]) unload(now, grace time.Duration, shards ...*shard[A]) cargo[A] {
+// drain moves every key out of some locked shards, and drops those that have been idle for the grace period.
+func (t *Table[A]) drain(now, grace time.Duration, shards ...*shard[A]) drained[A] {
 	idleAt := now - grace
-	c := cargo[A]{algorithm: shards[0].algorithm, stride: int(shards[0].stride), blank: shards[0].blank, buffer: buffers.Get().(*[]Word)}
-	held, end, forgotten := 0, 0, false
+	c := drained[A]{algorithm: shards[0].algorithm, ops: shards[0].ops, stride: int(shards[0].stride), blank: shards[0].blank, buffer: buffers.Get().(*[]Word)}
+	held, end, prechargeExpired := 0, 0, false
 	for _, s := range shards {
 		held += s.keys
 	}
 	*c.buffer = slices.Grow((*c.buffer)[:0], held*c.stride)[:held*c.stride]
 	for _, s := range shards {
-		// While newcomers start in debt, an idle key is better off than a new one: it has been reset.
-		owes := s.owes(idleAt)
-		keepIdle := owes && grace > 0
-		for hash, state := range s.states {
+		// While new keys start precharged, an idle key differs from a new one, and dropping it would undo its Reset.
+		precharged := s.stillPrecharged(idleAt)
+		keepIdle := precharged && grace > 0
+		for hash, state := range s.entries {
 			slot := (*c.buffer)[end : end+c.stride]
 			slot[0].Init(hash)
-			c.algorithm.Move(slot[1:], state)
-			if keepIdle || !c.algorithm.Idle(slot[1:], idleAt) {
+			c.ops.Move(slot[1:], state)
+			if keepIdle || !c.ops.Idle(slot[1:], idleAt) {
 				end += c.stride
 			}
 		}
-		if owes {
-			c.cover(s.newcomer, idleAt)
-		} else if s.inDebt {
-			forgotten = true
+		if precharged {
+			c.addEvicted(s.initial, idleAt)
+		} else if s.precharged {
+			prechargeExpired = true
 		}
 	}
 	c.slots = (*c.buffer)[:end]
-	if idle := held - c.keys(); idle > 0 || forgotten {
+	if idle := held - c.keys(); idle > 0 || prechargeExpired {
 		t.clock.NeverBefore(now)
 		t.keys.Add(-int64(idle))
 		t.droppedIdle.Add(uint64(idle))
@@ -88,8 +90,9 @@ func (t *Table[A]) unload(now, grace time.Duration, shards ...*shard[A]) cargo[A
 	return c
 }
 
-// reload replaces some locked shards, the first of which begins at the given depth, and unlocks them.
-func (t *Table[A]) reload(c *cargo[A], depth uint8, old ...*shard[A]) {
+// rebuild replaces some adjacent locked shards by one of the given depth, or by its halves if it is too
+// large, and unlocks them.
+func (t *Table[A]) rebuild(c *drained[A], depth uint8, old ...*shard[A]) {
 	var few [2]*shard[A]
 	built := t.build(few[:0], c, c.slots, depth, old[0].first)
 	buffers.Put(c.buffer)
@@ -106,8 +109,8 @@ func maxShardKeys(algorithm Algorithm) int {
 	return max(int(maxShardBytes/slotBytes(algorithm)), minKeysToSplit)
 }
 
-// build appends the shards that hold slots, a part of the cargo, with room for more.
-func (t *Table[A]) build(built []*shard[A], c *cargo[A], slots []Word, depth uint8, first uint64) []*shard[A] {
+// build appends the shards that hold slots, a part of the drained keys, with room for more.
+func (t *Table[A]) build(built []*shard[A], c *drained[A], slots []Word, depth uint8, first uint64) []*shard[A] {
 	keys := len(slots) / c.stride
 	// The depth is bounded by the keys, so that hashes which agree in their top bits cannot inflate the directory.
 	if keys > maxShardKeys(c.algorithm) && t.keys.Load()>>depth > 1 {
@@ -126,11 +129,11 @@ func (t *Table[A]) build(built []*shard[A], c *cargo[A], slots []Word, depth uin
 	size := cap(array) / c.stride
 	s := &shard[A]{
 		slots: array[:size*c.stride], size: uint64(size), stride: uint64(c.stride),
-		algorithm: c.algorithm, newcomer: c.blank, blank: c.blank,
-		depth: depth, first: first, keys: keys, vacancy: max(size*fill.full/100-keys, 1),
+		algorithm: c.algorithm, ops: c.ops, initial: c.blank, blank: c.blank,
+		depth: depth, first: first, keys: keys, freeSlots: max(size*fill.full/100-keys, 1),
 	}
-	if c.envelope != nil {
-		s.newcomer, s.inDebt = c.envelope, true
+	if c.evicted != nil {
+		s.initial, s.precharged = c.evicted, true
 	}
 	for slot := range slices.Chunk(slots, c.stride) {
 		at, _ := s.probe(slot[0].Load())

@@ -1,18 +1,19 @@
 package sharded
 
-// Layout: a stripe is two positions on its bucket's line of ticks (package atomic), next and end. The
-// ticks between them are a lease: charged to the bucket's word, and not yet spent.
+// Layout: a stripe is two ticks of its bucket (see GCRA in package atomic), next and end. The ticks between
+// them are a lease: charged to the bucket's word, and not yet spent.
 //
-// Invariant: a tick is spent at most once, and only before time's mark has passed it. That is all the
-// bucket itself promises, so leases never put it over its rule in any span, and an idle stripe holds
-// nothing for good: its lease lapses just as the bucket regains it.
+// Invariant: a tick is spent at most once, and only before the present has passed it. That is all the
+// bucket itself promises, so leases never exceed its rule in any span. An unused lease expires at the same
+// moment as the bucket regains its units.
 //
-// A lease counts only while the bucket's word is above it. So whoever would lower the word first raises the
-// floor to it, and ticks under the floor are never spent: that ends every lease, even one not yet installed.
+// A lease is valid only while the bucket's word is above it. So a caller that wants to lower the word first
+// raises minTick to it. Ticks under minTick are never spent, which ends every lease, even one that is not yet
+// installed.
 //
 // A charge takes effect at its compare-and-swap on next. A lease is installed, by one caller at a time, by
-// raising next and then end, so a spender who sees the new end with the old next fails its swap. ABA: both
-// words only rise, as does the floor.
+// raising next and then end, so a spender that sees the new end with the old next fails its swap. ABA: both
+// words only rise, as does minTick.
 
 import (
 	"math/bits"
@@ -20,19 +21,19 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/sluice/sluice/atomic"
+	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
 )
 
 const (
-	// Goroutines pick a stripe by hash, so there are spares to keep two running ones apart.
+	// Goroutines pick a stripe by hash, so extra stripes make it less likely that two running ones share one.
 	stripesPerCore = 4
 	maxStripes     = 256
 
-	// A smaller lease would save too few visits to the shared word to pay for itself.
+	// A smaller lease would avoid too few writes to the shared word to be worth its cost.
 	minLease = 16
 
-	// A lease is about this much refill, so that it outlasts many calls but lapses soon.
+	// A lease is about this much refill, so that it outlasts many calls but expires soon.
 	leaseSpan = 100 * time.Microsecond
 
 	// A slow bucket with a large burst still leases this many units at once.
@@ -42,13 +43,14 @@ const (
 // Stripes spreads the calls on one token bucket over the cores. It serves only while the bucket is at
 // least half full; below that every call goes to the bucket's word, and no unit is wasted.
 type Stripes struct {
-	bucket  *atomic.Meter
+	bucket  step.Bucket
+	unit    uint64 // in ticks
 	shared  *Word
 	lease   int64 // in units
 	shift   uint8 // 64 less the bits that index stripes
 	stripes []stripe
 	salt    Word // changed when two goroutines meet on a stripe
-	floor   Word
+	minTick Word
 
 	_         [128]byte
 	lastEnd   Word // no lease ends later
@@ -64,17 +66,18 @@ type stripe struct {
 
 // NewStripes returns stripes over the word shared, of a token bucket. It returns nil if the bucket's
 // capacity is too small to split.
-func NewStripes(bucket *atomic.Meter, shared *Word) *Stripes {
+func NewStripes(tokenBucket Algorithm, shared *Word) *Stripes {
+	bucket := step.AlgorithmOf(tokenBucket).(step.Bucket)
 	indexBits := bits.Len(uint(min(stripesPerCore*runtime.GOMAXPROCS(0), maxStripes) - 1))
-	refill := int64(bucket.Mark(leaseSpan) / bucket.Ticks(1))
+	refill := int64(bucket.Tick(leaseSpan) / bucket.Cost(1))
 	lease := min(max(refill, slowLease), bucket.Capacity()>>(indexBits+2))
 	if lease < minLease {
 		return nil
 	}
-	return &Stripes{bucket: bucket, shared: shared, lease: lease, shift: uint8(64 - indexBits), stripes: make([]stripe, 1<<indexBits)}
+	return &Stripes{bucket: bucket, unit: bucket.Cost(1), shared: shared, lease: lease, shift: uint8(64 - indexBits), stripes: make([]stripe, 1<<indexBits)}
 }
 
-// own returns the caller's stripe. Go does not tell a goroutine its core, but its stack tells it from others.
+// own returns the caller's stripe. Go does not tell a goroutine its core, so this hashes the address of its stack.
 func (s *Stripes) own() *stripe {
 	var local byte
 	const smallestStack, golden = 2 << 10, 0x9e3779b97f4a7c15
@@ -84,26 +87,27 @@ func (s *Stripes) own() *stripe {
 }
 
 // Spend charges n units to the caller's lease, taking a new one if need be. If it reports false, ask the
-// bucket itself. Here and below, mark is the bucket's Mark of the time.
-func (s *Stripes) Spend(mark uint64, n int64) bool {
+// bucket itself. Here and below, now must never go back.
+func (s *Stripes) Spend(now time.Duration, n int64) bool {
 	if uint64(n-1) >= uint64(s.lease/4) {
 		return false
 	}
-	own := s.own()
-	spent, raced := own.spend(s.firstLive(mark), s.bucket.Ticks(n))
+	own, present := s.own(), s.bucket.Tick(now)
+	spent, raced := own.spend(s.firstLive(present), uint64(n)*s.unit)
 	if raced {
 		s.salt.Store(s.salt.Load() + 1)
 	}
-	return spent || !raced && s.renew(own, mark, n)
+	return spent || !raced && s.renew(own, present, n)
 }
 
 // firstLive returns the lowest tick that may yet be spent.
-func (s *Stripes) firstLive(mark uint64) uint64 { return max(mark, s.floor.Load()) }
+func (s *Stripes) firstLive(present uint64) uint64 { return max(present, s.minTick.Load()) }
 
 // renew takes a lease, and spends n units from what is left of the old one and the start of the new.
-func (s *Stripes) renew(own *stripe, mark uint64, n int64) bool {
+func (s *Stripes) renew(own *stripe, present uint64, n int64) bool {
 	seen := s.shared.Load()
-	if !s.bucket.Fits(seen, mark, s.lease+s.bucket.Capacity()/2) || s.recalling.Load() != 0 {
+	capacity := s.bucket.Capacity()
+	if seen > present+uint64(capacity-capacity/2-s.lease)*s.unit || s.recalling.Load() != 0 {
 		return false
 	}
 	// A second renewer would write over the first one's lease. It does not wait: it asks the bucket.
@@ -112,33 +116,34 @@ func (s *Stripes) renew(own *stripe, mark uint64, n int64) bool {
 	}
 	defer own.renewing.Store(0)
 
-	next, oldEnd, live := own.next.Load(), own.end.Load(), s.firstLive(mark)
-	start, cost, scrap := max(seen, mark), s.bucket.Ticks(n), oldEnd-min(oldEnd, max(next, live))
-	// After a refund the bucket is behind the floor, which cannot go back to meet it.
-	if scrap >= cost || start < max(oldEnd, live) {
+	next, oldEnd, live := own.next.Load(), own.end.Load(), s.firstLive(present)
+	start, cost, leftover := max(seen, present), uint64(n)*s.unit, oldEnd-min(oldEnd, max(next, live))
+	// After a refund the bucket's word may be below minTick, where a lease could not be spent.
+	if leftover >= cost || start < max(oldEnd, live) {
 		return false
 	}
-	end := start + s.bucket.Ticks(s.lease)
-	s.lastEnd.Raise(end) // before the charge, so that whoever sees that can end the lease
-	if !s.bucket.Charge(s.shared, seen, mark, s.lease) {
+	end := start + uint64(s.lease)*s.unit
+	s.lastEnd.StoreMax(end) // before the charge, so that whoever sees that can end the lease
+	if !s.shared.CompareAndSwap(seen, end) {
 		return false
 	}
-	if scrap > 0 && own.next.CompareAndSwap(next, oldEnd) {
-		cost -= scrap
+	if leftover > 0 && own.next.CompareAndSwap(next, oldEnd) {
+		cost -= leftover
 	}
-	own.next.Raise(start + cost)
+	own.next.StoreMax(start + cost)
 	own.end.Store(end)
 	return true
 }
 
-// Scavenge charges n units to any lease that still has them. Call it when the bucket has refused.
-func (s *Stripes) Scavenge(mark uint64, n int64) bool {
-	if uint64(n-1) >= uint64(s.lease) || s.lastEnd.Load() <= mark {
+// Steal charges n units to any lease that still has them. Call it when the bucket has refused.
+func (s *Stripes) Steal(now time.Duration, n int64) bool {
+	present := s.bucket.Tick(now)
+	if uint64(n-1) >= uint64(s.lease) || s.lastEnd.Load() <= present {
 		return false
 	}
 	for i := range s.stripes {
 		for losses := 1; ; losses++ {
-			spent, raced := s.stripes[i].spend(s.firstLive(mark), s.bucket.Ticks(n))
+			spent, raced := s.stripes[i].spend(s.firstLive(present), uint64(n)*s.unit)
 			if spent {
 				return true
 			}

@@ -1,15 +1,18 @@
 package sharded
 
+// A Table uses extendible hashing (Fagin et al., 1979), with linear probing inside each shard.
+//
 // Layout: a directory maps a hash's top bits to a shard. A shard is one pointer-free array of slots, each
-// a hash and then a state, probed linearly. Shards split and merge so that each stays small.
+// a hash and then a state. Shards split and merge so that each stays small.
 //
-// Invariant: a key has one live state. A slot is filled once, state first and hash last, under its
-// shard's mutex, and is never used for another key, so ABA cannot happen. To grow, shrink or evict, the
-// holder of the mutex marks every state as moved, copies those it keeps to new shards, retires the old
-// one, and only then publishes the new (rebuild.go).
+// Invariant: a key has one live state. A slot is filled once, state first and hash last, under its shard's
+// mutex, and is never used for another key, so ABA cannot happen. To grow, shrink or evict, the holder of
+// the mutex marks every state as moved, copies those that it keeps to new shards, retires the old shard, and
+// only then publishes the new ones (rebuild.go).
 //
-// A lookup takes no lock. A step takes effect at its own compare-and-swap: before the mark, and it is
-// copied; after, and it fails, and its caller waits for the mutex and looks again.
+// A lookup takes no lock. A charge takes effect at its own compare-and-swap. If that comes before the state
+// is marked, the charge is copied. If it comes after, it fails, and its caller waits for the mutex and looks
+// the key up again.
 
 import (
 	"fmt"
@@ -18,6 +21,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/sweep"
 	"github.com/sluice/sluice/internal/word"
 )
@@ -25,13 +29,13 @@ import (
 // DefaultMaxBytes is what a store may take when no cap on its keys is given.
 const DefaultMaxBytes = 256 << 20
 
-// The two hashes that no key has.
+// Two hashes are reserved: for an empty slot, and for the tombstone that Reset leaves.
 const (
 	emptySlot = 0
-	resetSlot = 1
+	tombstone = 1
 )
 
-// Table holds a state for each 64-bit hash. Idle keys leave by themselves, and there is nothing to close.
+// Table holds a state for each 64-bit hash. Idle keys are dropped automatically, and there is nothing to close.
 type Table[A Algorithm] struct {
 	directory atomic.Pointer[directory[A]]
 	clock     *Clock
@@ -44,7 +48,7 @@ type Table[A Algorithm] struct {
 	droppedIdle  atomic.Uint64
 	droppedAtCap atomic.Uint64
 	publishing   sync.Mutex
-	upkeep       sync.Mutex // held to sweep or convert; only its holder locks two shards at once
+	maintaining  sync.Mutex // held to sweep or convert; only its holder locks two shards at once
 }
 
 // Config is a table's settings. The zero value has the defaults.
@@ -52,7 +56,7 @@ type Config struct {
 	// MaxKeys caps the keys held. 0 means as many as fit in [DefaultMaxBytes].
 	MaxKeys int
 
-	// OnSweep, if set, is called after each look for idle keys.
+	// OnSweep, if set, is called after each sweep for idle keys.
 	OnSweep func()
 }
 
@@ -62,20 +66,21 @@ type directory[A Algorithm] struct {
 }
 
 type shard[A Algorithm] struct {
-	slots     []Word
-	size      uint64 // in slots, one at least of which is empty
-	stride    uint64
-	algorithm A
-	newcomer  []Word // the state that a new key starts from; never written
-	inDebt    bool   // newcomer covers keys that were dropped at the cap
-	depth     uint8  // the shard has the hashes that share this many top bits with first
-	first     uint64
-	retired   atomic.Bool
+	slots      []Word
+	size       uint64 // in slots, one at least of which is empty
+	stride     uint64
+	algorithm  A
+	ops        step.States // of the algorithm
+	initial    []Word      // the state that a new key starts from; never written
+	precharged bool        // initial is not blank: it has used as much as the keys that were evicted
+	depth      uint8       // the shard has the hashes that share this many top bits with first
+	first      uint64
+	retired    atomic.Bool
 
-	mu      sync.Mutex
-	keys    int
-	vacancy int    // slots that may yet be filled
-	blank   []Word // a new state, shared by all shards
+	mu        sync.Mutex
+	keys      int
+	freeSlots int    // slots that may yet be filled
+	blank     []Word // a new state, shared by all shards
 }
 
 // NewTable returns an empty table for states of algorithm, which its callers step at the times of clock.
@@ -84,11 +89,12 @@ func NewTable[A Algorithm](algorithm A, clock *Clock, config Config) (*Table[A],
 		return nil, fmt.Errorf("sharded: MaxKeys is %d, and must be at least 0", config.MaxKeys)
 	}
 	t := &Table[A]{clock: clock, config: config}
-	t.sweeper = sweep.New(clock, lookTime, t.Len, t.sweep)
+	t.sweeper = sweep.New(clock, sweepTimePerKey, t.Len, t.sweep)
 	t.maxKeys.Store(t.capFor(algorithm))
 	dir := &directory[A]{shift: 64, shards: make([]atomic.Pointer[shard[A]], 1)}
-	blank := make([]Word, algorithm.Words())
-	dir.shards[0].Store(&shard[A]{slots: make([]Word, 1), size: 1, stride: uint64(len(blank)) + 1, algorithm: algorithm, newcomer: blank, blank: blank})
+	ops := step.StatesOf(algorithm)
+	blank := make([]Word, ops.Words())
+	dir.shards[0].Store(&shard[A]{slots: make([]Word, 1), size: 1, stride: uint64(len(blank)) + 1, algorithm: algorithm, ops: ops, initial: blank, blank: blank})
 	t.directory.Store(dir)
 	return t, nil
 }
@@ -101,12 +107,12 @@ func (t *Table[A]) capFor(algorithm A) int64 {
 	return max(DefaultMaxBytes/(2*slotBytes(algorithm)), 1)
 }
 
-func slotBytes(algorithm Algorithm) int64 { return 8 * int64(algorithm.Words()+1) }
+func slotBytes(algorithm Algorithm) int64 { return 8 * int64(step.StatesOf(algorithm).Words()+1) }
 
 // Find returns the state of a key that is held, or else nil. It takes no lock. If a step finds that the
-// state has moved, [Table.Hold] returns the new one.
+// state has moved, [Table.FindOrAdd] returns the new one.
 func (t *Table[A]) Find(hash uint64) (algorithm A, state []Word) {
-	hash = usable(hash)
+	hash = unreserved(hash)
 	s := t.shardOf(hash)
 	if at, found := s.probe(hash); found {
 		return s.algorithm, s.state(at)
@@ -114,29 +120,29 @@ func (t *Table[A]) Find(hash uint64) (algorithm A, state []Word) {
 	return s.algorithm, nil
 }
 
-// Look is Find, but for a key that is not held it returns the state that the key would start from,
-// which must not be charged. That state is new unless inDebt.
-func (t *Table[A]) Look(hash uint64) (algorithm A, state []Word, held, inDebt bool) {
-	hash = usable(hash)
+// FindOrInitial is Find, but for a key that is not held it returns the state that the key would start from,
+// which must not be charged. That state is a new one unless precharged, which follows an eviction.
+func (t *Table[A]) FindOrInitial(hash uint64) (algorithm A, state []Word, held, precharged bool) {
+	hash = unreserved(hash)
 	for {
 		s := t.shardOf(hash)
 		if at, found := s.probe(hash); found {
 			return s.algorithm, s.state(at), true, false
 		}
 		if !s.retired.Load() {
-			return s.algorithm, s.newcomer, false, s.inDebt
+			return s.algorithm, s.initial, false, s.precharged
 		}
 		t.lock(hash).mu.Unlock()
 	}
 }
 
-// Hold returns a key's state, adding the key if need be. It waits while the key's shard is rebuilt.
-func (t *Table[A]) Hold(hash uint64) (algorithm A, state []Word) {
-	hash = usable(hash)
+// FindOrAdd returns a key's state, adding the key if need be. It waits while the key's shard is rebuilt.
+func (t *Table[A]) FindOrAdd(hash uint64) (algorithm A, state []Word) {
+	hash = unreserved(hash)
 	for {
 		s := t.lock(hash)
 		at, found := s.probe(hash)
-		if found || t.add(s, at, hash, s.newcomer) {
+		if found || t.add(s, at, hash, s.initial) {
 			s.mu.Unlock()
 			return s.algorithm, s.state(at)
 		}
@@ -146,8 +152,8 @@ func (t *Table[A]) Hold(hash uint64) (algorithm A, state []Word) {
 
 // Reset makes a key's state new.
 func (t *Table[A]) Reset(hash uint64) {
-	_, state, held, inDebt := t.Look(hash)
-	if !held && !inDebt {
+	_, state, held, precharged := t.FindOrInitial(hash)
+	if !held && !precharged {
 		return
 	}
 	for held && len(state) == 1 {
@@ -159,19 +165,19 @@ func (t *Table[A]) Reset(hash uint64) {
 			return
 		}
 	}
-	t.replace(usable(hash))
+	t.replace(unreserved(hash))
 }
 
-// replace gives a key a new slot, since several words cannot be cleared at once. A step still under
-// way in the old slot began before the reset, and counts as made before it.
+// replace gives a key a new slot, since several words cannot be cleared at once. A charge that is still
+// under way in the old slot began before the reset, so it counts as made before it.
 func (t *Table[A]) replace(hash uint64) {
 	for {
 		s := t.lock(hash)
 		at, found := s.probe(hash)
 		switch {
-		case found && s.vacancy > 0:
+		case found && s.freeSlots > 0:
 			s.fill(s.nextEmpty(at), hash, nil)
-			s.slots[at].Store(resetSlot)
+			s.slots[at].Store(tombstone)
 		case found:
 			t.grow(s)
 			continue
@@ -186,13 +192,13 @@ func (t *Table[A]) replace(hash uint64) {
 
 // add puts a new key in the empty slot at, if the shard and the cap have room.
 func (t *Table[A]) add(s *shard[A], at, hash uint64, state []Word) bool {
-	for s.vacancy > 0 {
+	for s.freeSlots > 0 {
 		keys := t.keys.Load()
 		if keys >= t.maxKeys.Load() {
 			break
 		}
 		if t.keys.CompareAndSwap(keys, keys+1) {
-			if !s.inDebt {
+			if !s.precharged {
 				state = nil
 			}
 			s.fill(at, hash, state)
@@ -204,9 +210,9 @@ func (t *Table[A]) add(s *shard[A], at, hash uint64, state []Word) bool {
 	return false
 }
 
-// Tend lets a sweep ride on the caller, if one is due and the clock is the user's own. With such a
-// clock, call it before each use of the table.
-func (t *Table[A]) Tend() { t.sweeper.Ride() }
+// SweepIfDue drops idle keys if the clock is the user's own and a sweep is due. No timer may read such a
+// clock, so call this before each use of the table.
+func (t *Table[A]) SweepIfDue() { t.sweeper.SweepIfDue() }
 
 // Len returns the number of keys held.
 func (t *Table[A]) Len() int { return int(t.keys.Load()) }
@@ -216,8 +222,9 @@ func (t *Table[A]) Stats() Stats {
 	return Stats{Keys: t.Len(), DroppedIdle: t.droppedIdle.Load(), DroppedAtCap: t.droppedAtCap.Load()}
 }
 
-func usable(hash uint64) uint64 {
-	if hash <= resetSlot {
+// unreserved keeps a hash clear of the two reserved values.
+func unreserved(hash uint64) uint64 {
+	if hash <= tombstone {
 		return hash + 2
 	}
 	return hash
@@ -266,21 +273,21 @@ func (s *shard[A]) nextEmpty(at uint64) uint64 {
 func (s *shard[A]) fill(at, hash uint64, state []Word) {
 	word.Copy(s.slots[at+1:], state)
 	s.slots[at].Store(hash)
-	s.vacancy--
+	s.freeSlots--
 }
 
-// states visits each key's hash and state. The caller holds the shard's mutex.
-func (s *shard[A]) states(yield func(hash uint64, state []Word) bool) {
+// entries visits each key's hash and state. The caller holds the shard's mutex.
+func (s *shard[A]) entries(yield func(hash uint64, state []Word) bool) {
 	for at := uint64(0); at < uint64(len(s.slots)); at += s.stride {
-		if hash := s.slots[at].Load(); hash > resetSlot && !yield(hash, s.state(at)) {
+		if hash := s.slots[at].Load(); hash > tombstone && !yield(hash, s.state(at)) {
 			return
 		}
 	}
 }
 
-// owes reports whether a newcomer would start in debt.
-func (s *shard[A]) owes(now time.Duration) bool {
-	return s.inDebt && !s.algorithm.Idle(s.newcomer, now)
+// stillPrecharged reports whether a new key would start with units in use.
+func (s *shard[A]) stillPrecharged(now time.Duration) bool {
+	return s.precharged && !s.ops.Idle(s.initial, now)
 }
 
 // width is how many hashes the shard has; 0 stands for all of them.

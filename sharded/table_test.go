@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/atomic"
+	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
 	"github.com/sluice/sluice/sliding"
 )
@@ -34,8 +35,8 @@ func newSecondsTable(t *testing.T, maxKeys int) *secondsTable {
 }
 
 func (s *secondsTable) used(hash uint64) int64 {
-	bucket, state, _, _ := s.Look(hash)
-	return bucket.Used(state, s.clock.Now()).Units
+	bucket, state, _, _ := s.FindOrInitial(hash)
+	return step.StatesOf(bucket).Used(state, s.clock.Now()).Units
 }
 
 func TestNoChargeIsLostWhileShardsSplitMergeAndEvict(t *testing.T) {
@@ -68,7 +69,7 @@ func TestNoChargeIsLostWhileShardsSplitMergeAndEvict(t *testing.T) {
 		assert.Equal(t, maxKeys > 0, stats.DroppedAtCap > 0)
 		held := 0
 		table.eachShard(nil, func(s *shard[*atomic.Meter]) {
-			for range s.states {
+			for range s.entries {
 				held++
 			}
 			s.mu.Unlock()
@@ -85,7 +86,7 @@ func TestAnEmptiedTableShrinksToOneShard(t *testing.T) {
 	}
 	require.Greater(t, len(table.directory.Load().shards), 8)
 	table.seconds.Store(100)
-	table.Tend()
+	table.SweepIfDue()
 	assert.Len(t, table.directory.Load().shards, 1)
 	assert.Zero(t, table.Len())
 }
@@ -132,11 +133,11 @@ func TestNewKeysDuringAConversionToALowerCapDoNotEmptyTheTable(t *testing.T) {
 	interruptions := 0
 	table.Convert(wide, interruption(func() {
 		before := table.Len()
-		table.Hold(random.Uint64())
-		assert.Less(t, before-table.Len(), keys/20, "keys dropped for one newcomer")
+		table.FindOrAdd(random.Uint64())
+		assert.Less(t, before-table.Len(), keys/20, "keys dropped for one new key")
 		interruptions++
 	}), func(_ uint64, dst []Word, from *sliding.Log, src []Word, now time.Duration) {
-		wide.Inherit(dst, from, src, now)
+		step.AlgorithmOf(wide).Inherit(dst, step.AlgorithmOf(from), src, now)
 	})
 	assert.Greater(t, interruptions, 2)
 	assert.InEpsilon(t, table.capFor(wide), table.Len(), 0.1)

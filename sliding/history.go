@@ -53,7 +53,7 @@ func (h history) without(n int64) history {
 	return h
 }
 
-// newest cuts the history to this many units.
+// newest shortens the history to this many units.
 func (h history) newest(units int64) history {
 	for i := range h {
 		if units <= h[i].n {
@@ -69,6 +69,6 @@ func (h history) newest(units int64) history {
 func replay(a step.Algorithm, state []Word, h history) {
 	clear(state)
 	for _, c := range slices.Backward(h.newest(a.Capacity())) {
-		step.Run(a, state, c.at, c.n, step.Charge)
+		step.DecideAt(a, state, c.at, c.n, step.Charge)
 	}
 }

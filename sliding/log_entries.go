@@ -2,8 +2,8 @@ package sliding
 
 import "time"
 
-// guessSlack is how far from the truth a guess may be before it is mended. Steady traffic stays within it.
-const guessSlack = 8
+// hintSlack is how far off the search hint may be before it is rewritten. Steady traffic stays within it.
+const hintSlack = 8
 
 // entries is the ring in order of age.
 type entries struct {
@@ -25,18 +25,18 @@ func (e entries) set(i int, expiry time.Duration) { e.ring[e.place(i)].Store(uin
 // expiredBy returns how many entries have expired by the time t.
 func (e entries) expiredBy(t time.Duration) int { return e.expiredNear(t, 0) }
 
-// expiredNear is expiredBy, which tries a guess first unless that is 0.
-func (e entries) expiredNear(t time.Duration, guess int) int {
+// expiredNear is expiredBy, which tries a hint first unless that is 0.
+func (e entries) expiredNear(t time.Duration, hint int) int {
 	low, high := 0, len(e.ring)
-	// A flooded log has none, and a quiet one has all.
+	// Under overload no entry has expired, and after a pause all have.
 	if e.expiry(0) > t {
 		return 0
 	}
 	if e.expiry(high-1) <= t {
 		return high
 	}
-	if guess != 0 {
-		low, high = e.bracket(t, guess)
+	if hint != 0 {
+		low, high = e.bracket(t, hint)
 	}
 	for low < high {
 		if middle := (low + high) / 2; e.expiry(middle) <= t {
@@ -48,10 +48,10 @@ func (e entries) expiredNear(t time.Duration, guess int) int {
 	return low
 }
 
-// bracket widens a range around the guess until expiredBy(t) lies in it.
-func (e entries) bracket(t time.Duration, guess int) (low, high int) {
-	for reach := guessSlack; ; reach *= guessSlack {
-		low, high = max(guess-reach, 0), min(guess+reach, len(e.ring))
+// bracket widens a range around the hint until expiredBy(t) lies in it.
+func (e entries) bracket(t time.Duration, hint int) (low, high int) {
+	for reach := hintSlack; ; reach *= hintSlack {
+		low, high = max(hint-reach, 0), min(hint+reach, len(e.ring))
 		if (low == 0 || e.expiry(low-1) <= t) && (high == len(e.ring) || e.expiry(high) > t) {
 			return low, high
 		}

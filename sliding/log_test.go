@@ -9,26 +9,26 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestNoGuessChangesWhatASearchFinds(t *testing.T) {
+func TestNoHintChangesWhatASearchFinds(t *testing.T) {
 	const size = 150
 	e := entries{make([]Word, size), 37}
 	for i := range size {
 		e.set(i, time.Duration(i+1))
 	}
 	for expired := range size + 1 {
-		for guess := range size + 1 {
-			require.Equal(t, expired, e.expiredNear(time.Duration(expired), guess), "guess %d", guess)
+		for hint := range size + 1 {
+			require.Equal(t, expired, e.expiredNear(time.Duration(expired), hint), "hint %d", hint)
 		}
 	}
 }
 
-func TestAGuessPastTheRingIsHarmless(t *testing.T) {
+func TestAHintPastTheRingIsHarmless(t *testing.T) {
 	log, err := NewLog(300, time.Second)
 	require.NoError(t, err)
-	for _, guess := range []uint64{309, 700, math.MaxUint64} {
+	for _, hint := range []uint64{309, 700, math.MaxUint64} {
 		state := make([]Word, log.Words())
 		Allow(log, state, 0, 100)
-		state[len(state)-1].Store(guess)
+		state[len(state)-1].Store(hint)
 		_, remaining, _ := Take(log, state, 0, 1)
 		require.EqualValues(t, 199, remaining)
 	}

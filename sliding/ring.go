@@ -1,11 +1,11 @@
 package sliding
 
-// A Window's ring has an entry for each closed slot that was charged: slot·radix + the running total of
-// all charges so far, modulo radix. Empty slots have none, so a gap costs nothing to cross, and the
-// difference of two entries is the count between them.
+// A Window's ring buffer has an entry for each closed slot that was charged: slot·radix + the running total
+// (prefix sum) of all charges so far, modulo radix. Empty slots have no entry, so an idle period costs no
+// work, and the difference of two entries is the count between them.
 //
-// Only the newest Limit units can ever decide anything. When forced charges pass that, older entries
-// are let go and the ring is marked saturated, which keeps every difference below radix.
+// Only the newest Limit units can affect a decision. When forced charges exceed that, older entries are
+// dropped and the ring is flagged as saturated, which keeps every difference below radix.
 
 import (
 	"sort"
@@ -22,30 +22,30 @@ const (
 
 // view is a Window's state as it counts in the slot base.
 type view struct {
-	w        *Window
+	w        *slidingWindow
 	state    []Word
 	base     uint64
 	headBase uint64
-	count    uint64 // of the head, unless that has expired or been filed
+	count    uint64 // of the head, unless that has expired or is already in the ring
 	cursor   uint64
 	live     int // entries that count, from the newest
 }
 
-func (v *view) load(w *Window, state []Word, seen, clockBase uint64) {
+func (v *view) load(w *slidingWindow, state []Word, seen, clockBase uint64) {
 	v.w, v.state = w, state
 	v.headBase, v.count, v.base = w.open(seen, clockBase)
 	v.cursor = state[cursorWord].Load()
-	listed := v.listed()
+	length := v.length()
 	oldest := v.base - min(v.base, w.span)
 	if v.headBase < oldest {
 		v.count, v.live = 0, 0
 		return
 	}
-	if seen&closed != 0 && listed > 0 && v.entry(0) >= v.headBase {
+	if seen&closed != 0 && length > 0 && v.entry(0) >= v.headBase {
 		v.count = 0
 	}
-	// Few entries expire between two turns, so gallop from the old end.
-	expired, stride := listed, 1
+	// Few entries expire from one slot to the next, so use an exponential search from the oldest.
+	expired, stride := length, 1
 	for expired >= stride && v.entry(expired-stride) < oldest {
 		expired -= stride
 		stride *= 2
@@ -56,7 +56,7 @@ func (v *view) load(w *Window, state []Word, seen, clockBase uint64) {
 	}
 }
 
-func (v *view) listed() int { return int(v.cursor >> placeBits & placeMask) }
+func (v *view) length() int { return int(v.cursor >> placeBits & placeMask) }
 
 // place returns the index in the state of the entry this many before the newest; -1 is the next one.
 func (v *view) place(age int) int {
@@ -77,7 +77,7 @@ func (v *view) held(entries int) uint64 {
 	switch {
 	case entries == 0:
 		return 0
-	case v.cursor&saturatedBit != 0 && entries == v.listed():
+	case v.cursor&saturatedBit != 0 && entries == v.length():
 		return v.w.limit
 	}
 	_, count := v.w.split(v.entry(0) - v.entry(entries))
@@ -95,7 +95,7 @@ func (v *view) exceeding(target uint64) int {
 	return 1 + sort.Search(v.live-1, func(age int) bool { return v.count+v.held(age+1) > target })
 }
 
-// fallsTo returns when the window, which holds more than target, no longer does.
+// fallsTo returns when the window's count, which is above target now, has fallen to it.
 func (v *view) fallsTo(target uint64) time.Duration {
 	if entries := v.exceeding(target); entries > 0 {
 		return v.w.expiry(v.entry(entries - 1))
@@ -103,8 +103,8 @@ func (v *view) fallsTo(target uint64) time.Duration {
 	return v.w.expiry(v.headBase)
 }
 
-// file makes sure that the closed head is in the ring. It reports false if the head has changed.
-func (w *Window) file(state []Word, head uint64) bool {
+// appendHead makes sure that the closed head is in the ring. It reports false if the head has changed.
+func (w *slidingWindow) appendHead(state []Word, head uint64) bool {
 	var v view
 	v.load(w, state, head, 0)
 	if v.count == 0 {
@@ -121,8 +121,8 @@ func (w *Window) file(state []Word, head uint64) bool {
 	place := v.place(-1)
 	stale := state[place].Load()
 
-	// All of the above was read under this head if it still stands. A swap below that fails has been
-	// made by another caller, with the same value.
+	// If the head is unchanged, the reads above were consistent. If a compare-and-swap below fails, another
+	// caller has already written the same value.
 	if state[0].Load() != head {
 		return false
 	}

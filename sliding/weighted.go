@@ -1,11 +1,11 @@
 package sliding
 
-// Layout: the head is the newest window and its count (head.go). The second word is an earlier head,
-// which counts only if its window is the one just before.
+// Layout: the head is the newest window and its count (head.go). The second word is a copy of an earlier
+// head, which counts only if its window is the one just before.
 //
-// Invariant: while the head is open the second word is of an earlier window and does not change. To turn
-// the head, a caller closes it, raises the second word to it, and opens a later window. Any caller can
-// finish a turn that another began.
+// Invariant: while the head is open, the second word is of an earlier window and does not change. To advance
+// the head, a caller closes it, copies it to the second word, and opens a later window. Any caller can finish
+// these steps for one that was descheduled, so the algorithm is lock-free.
 //
 // A charge takes effect at the compare-and-swap that writes its count to the head; a refusal at its load
 // of the head. ABA: the head's window never goes back, and the second word only rises.
@@ -19,9 +19,7 @@ import (
 
 const previousWord = 1
 
-// Weighted estimates a sliding window as the current fixed window's count, plus the previous one's
-// by the share of the current one still to come. It is lock-free.
-type Weighted struct{ slotted }
+type weightedWindow struct{ slotted }
 
 // NewWeighted returns an estimate that passes limit units in each per. Windows are aligned to Unix
 // time; origin is the wall time that the caller's durations count from.
@@ -33,16 +31,15 @@ func NewWeighted(limit int64, per time.Duration, origin time.Time) (*Weighted, e
 	if err := step.CheckRange("Limit", limit, 1, grid.MaxRadix(step.Lifetime)-1); err != nil {
 		return nil, err
 	}
-	// The radix is wider than the limit needs, for a previous count made under a higher one.
-	return &Weighted{newSlotted(grid, limit, per, max(limit+1, grid.MaxRadix(4*step.Lifetime)))}, nil
+	// The radix is wider than the limit needs, since Inherit may keep a previous count made under a higher limit.
+	return &Weighted{wrap(&weightedWindow{newSlotted(grid, limit, per, max(limit+1, grid.MaxRadix(4*step.Lifetime)))})}, nil
 }
 
-// Words returns 2, the size of the state.
-func (w *Weighted) Words() int { return 2 }
+func (w *weightedWindow) Words() int { return 2 }
 
-// counts returns the counts of the window in which a request at now is judged, and of the one before.
-// It reports false if the head has turned since it was seen.
-func (w *Weighted) counts(state []Word, seen uint64, now time.Duration) (window, current, previous uint64, ok bool) {
+// counts returns the counts of the window in which a request at now counts, and of the one before.
+// It reports false if the head has advanced since it was seen.
+func (w *weightedWindow) counts(state []Word, seen uint64, now time.Duration) (window, current, previous uint64, ok bool) {
 	window = w.grid.Slot(now)
 	base := window * w.radix
 	if current = seen - base; current >= w.radix {
@@ -61,7 +58,7 @@ func (w *Weighted) counts(state []Word, seen uint64, now time.Duration) (window,
 }
 
 // before returns the count of the window before base, in which the head was seen open.
-func (w *Weighted) before(state []Word, base uint64) (previous uint64, ok bool) {
+func (w *weightedWindow) before(state []Word, base uint64) (previous uint64, ok bool) {
 	earlier := state[previousWord].Load()
 	if previous = earlier + w.radix - base; previous >= w.radix {
 		previous = 0
@@ -70,17 +67,16 @@ func (w *Weighted) before(state []Word, base uint64) (previous uint64, ok bool) 
 }
 
 // fits reports whether the estimate is within the limit.
-func (w *Weighted) fits(current, previous, toCome uint64) bool {
+func (w *weightedWindow) fits(current, previous, toCome uint64) bool {
 	return current <= w.limit && intmath.ProductAtMost(previous, toCome, w.limit-current, uint64(w.per))
 }
 
-// Try is Step for Allow.
-func (w *Weighted) Try(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
+func (w *weightedWindow) TryAllow(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
 	window := w.grid.Slot(now)
 	base := window * w.radix
 	if previous, ok := w.before(state, base); ok && seen-base < w.radix {
 		if after := seen - base + uint64(n); after+previous <= w.limit || w.fits(after, previous, w.toCome(window, now)) {
-			return swap(state, seen, seen+uint64(n))
+			return step.Commit(state, seen, seen+uint64(n))
 		}
 		return step.Refused
 	}
@@ -88,23 +84,22 @@ func (w *Weighted) Try(state []Word, seen uint64, now time.Duration, n int64) st
 	return outcome
 }
 
-// Step makes one attempt at a request, from the head seen before the clock was read.
-func (w *Weighted) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (w *weightedWindow) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	now = w.horizon.Clamp(now)
 	window, current, previous, ok := w.counts(state, seen, now)
 	if !ok {
-		return step.Again, 0, 0, 0
+		return step.Conflict, 0, 0, 0
 	}
 	end := w.grid.EvenStart(window + 1)
 	toCome, per := uint64(min(end-now, w.per)), uint64(w.per)
 
-	outcome, wait, answered := step.Screen(n, int64(w.limit), mode)
+	outcome, wait, answered := step.Trivial(n, int64(w.limit), mode)
 	if !answered {
 		cost := uint64(n)
 		switch {
 		case w.fits(current+cost, previous, toCome):
 			outcome = step.Admitted
-		case cost > w.limit || mode&step.Terse != 0:
+		case cost > w.limit || mode&step.OutcomeOnly != 0:
 			outcome, wait = step.Refused, step.Never
 		case current+cost <= w.limit:
 			outcome, wait = step.Refused, end-time.Duration(intmath.Floor(w.limit-current-cost, per, previous))-now
@@ -116,15 +111,15 @@ func (w *Weighted) Step(state []Word, seen uint64, now time.Duration, n int64, m
 			current = min(current+cost, w.limit)
 			if seen-base >= w.radix {
 				if seen, ok = w.close(state, seen, previous); !ok {
-					return step.Again, 0, 0, 0
+					return step.Conflict, 0, 0, 0
 				}
 			}
 			if !state[0].CompareAndSwap(seen, base+current) {
-				return step.Again, 0, 0, 0
+				return step.Conflict, 0, 0, 0
 			}
 		}
 	}
-	if mode&step.Terse != 0 {
+	if mode&step.OutcomeOnly != 0 {
 		return outcome, 0, 0, 0
 	}
 	used := current
@@ -137,38 +132,36 @@ func (w *Weighted) Step(state []Word, seen uint64, now time.Duration, n int64, m
 	return outcome, int64(w.limit - min(used, w.limit)), wait, resetAfter
 }
 
-// close files the head as the previous window, if it is to count as that, and returns it as it then stands.
-func (w *Weighted) close(state []Word, seen, previous uint64) (head uint64, ok bool) {
+// close closes the head and saves it as the previous window, if its count is still needed. It returns the
+// head's new value.
+func (w *weightedWindow) close(state []Word, seen, previous uint64) (head uint64, ok bool) {
 	if seen&closed == 0 && previous == 0 {
 		return seen, true
 	}
 	if seen&closed == 0 && !state[0].CompareAndSwap(seen, seen|closed) {
 		return 0, false
 	}
-	state[previousWord].Raise(seen &^ closed)
+	state[previousWord].StoreMax(seen &^ closed)
 	return seen | closed, true
 }
 
-// Idle reports whether the state is the same as new.
-func (w *Weighted) Idle(state []Word, now time.Duration) bool {
+func (w *weightedWindow) Idle(state []Word, now time.Duration) bool {
 	_, current, previous, _ := w.counts(state, state[0].Load(), w.horizon.Clamp(now))
 	return current+previous == 0
 }
 
-// Used returns the estimate.
-func (w *Weighted) Used(state []Word, now time.Duration) step.Usage {
+func (w *weightedWindow) Used(state []Word, now time.Duration) step.Usage {
 	now = w.horizon.Clamp(now)
 	window, current, previous, _ := w.counts(state, state[0].Load(), now)
 	units, part := intmath.DivMod(previous, w.toCome(window, now), uint64(w.per))
 	return step.Usage{Units: int64(current + units), Part: part, Of: uint64(w.per)}
 }
 
-func (w *Weighted) toCome(window uint64, now time.Duration) uint64 {
+func (w *weightedWindow) toCome(window uint64, now time.Duration) uint64 {
 	return uint64(min(w.grid.EvenStart(window+1)-now, w.per))
 }
 
-// Cover raises dst so that it always owes at least what src would.
-func (w *Weighted) Cover(dst, src []Word, now time.Duration) {
+func (w *weightedWindow) Merge(dst, src []Word, now time.Duration) {
 	now = w.horizon.Clamp(now)
 	for _, state := range [][]Word{dst, src} {
 		window, _, _, _ := w.counts(state, state[0].Load(), now)
@@ -179,10 +172,9 @@ func (w *Weighted) Cover(dst, src []Word, now time.Duration) {
 	w.set(dst, window, max(current, srcCurrent), max(previous, srcPrevious))
 }
 
-// Inherit sets the new state dst to carry on from src. An estimate of the same period keeps both
-// counts, cut so that it is at most the limit.
-func (w *Weighted) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
-	old, ok := from.(*Weighted)
+// Inherit keeps both counts if src is an estimate of the same period, reduced to fit the limit.
+func (w *weightedWindow) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
+	old, ok := from.(*weightedWindow)
 	if !ok || old.grid != w.grid {
 		replay(w, dst, usedAt(from, src, now))
 		return
@@ -193,7 +185,7 @@ func (w *Weighted) Inherit(dst []Word, from step.Algorithm, src []Word, now time
 	w.set(dst, window, current, min(previous, intmath.Ceil(w.limit-current, uint64(w.per), w.toCome(window, now)), w.radix-1))
 }
 
-func (w *Weighted) set(state []Word, window, current, previous uint64) {
+func (w *weightedWindow) set(state []Word, window, current, previous uint64) {
 	state[0].Init(window*w.radix + current)
 	if previous > 0 {
 		state[previousWord].Init((window-1)*w.radix + previous)

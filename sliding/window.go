@@ -1,16 +1,17 @@
 package sliding
 
-// Layout: the head is the newest slot and its count (head.go). The ring lists the earlier slots that
-// were charged, and the cursor says where in the ring they are (ring.go). The ceiling is the highest
-// head that the limit allows in one slot: a cache, right for its own slot whoever stores it, however late.
+// Layout: the head is the newest slot and its count (head.go). A ring buffer lists the earlier slots that
+// were charged, and the cursor says where in the ring they are (ring.go). The ceiling caches the highest
+// head that the limit allows in one slot, so that most requests need not read the ring. It names its slot,
+// so a caller that stores it late cannot make it wrong for another.
 //
-// Invariant: while the head is open the ring and the cursor do not change. To turn it, a caller closes
-// it, files its count in the ring, moves the cursor, and opens a later slot. The values of the middle
-// two steps follow from the closed head alone, so any caller can finish a turn that another began.
+// Invariant: while the head is open, the ring and the cursor do not change. To advance the head, a caller
+// closes it, appends its count to the ring, moves the cursor, and opens a later slot. The values of the middle
+// two steps follow from the closed head alone, so any caller can finish them for one that was descheduled.
 //
 // A charge takes effect at the compare-and-swap that writes its count to the head; a refusal, which
-// writes nothing, at its load of the head. ABA: the head's slot never goes back, so an equal head stands
-// over the same ring. A ring cell only ever gets a later slot, and the cursor carries a version.
+// writes nothing, at its load of the head. ABA: the head's slot never goes back, so an equal head implies
+// the same ring. A ring entry only ever gets a later slot, and the cursor carries a version.
 
 import (
 	"time"
@@ -29,9 +30,7 @@ const (
 	ringWord    = 3
 )
 
-// Window never passes more than its limit in any span of its period. It is lock-free, and takes no
-// longer to admit with more slots.
-type Window struct {
+type slidingWindow struct {
 	slotted
 	slots    uint64
 	span     uint64 // slots·radix
@@ -55,49 +54,46 @@ func NewWindow(limit int64, per time.Duration, slots int, origin time.Time) (*Wi
 	if err := step.CheckRange("Limit", limit, 1, grid.MaxRadix(step.Lifetime)-1); err != nil {
 		return nil, err
 	}
-	return &Window{
+	return &Window{wrap(&slidingWindow{
 		slotted: newSlotted(grid, limit, per, limit+1),
 		slots:   uint64(slots),
 		span:    uint64(slots) * uint64(limit+1),
-		// Beside the slots that count: the one before them, and the one being filed.
+		// Two more than the slots that count: the entry before them, and the one being appended.
 		ringSize: int(min(int64(slots), limit)) + 2,
-	}, nil
+	})}, nil
 }
 
-// Words returns the size of the state.
-func (w *Window) Words() int { return ringWord + w.ringSize }
+func (w *slidingWindow) Words() int { return ringWord + w.ringSize }
 
 // ceiling returns the highest head that the limit allows, if the head is open in the slot base and the
 // ceiling is known for it. A ceiling of 0 has never been stored.
-func (w *Window) ceiling(state []Word, seen, base uint64) (ceiling uint64, known bool) {
+func (w *slidingWindow) ceiling(state []Word, seen, base uint64) (ceiling uint64, known bool) {
 	ceiling = state[ceilingWord].Load()
 	return ceiling, seen-base <= w.limit && ceiling-base <= w.limit && ceiling != 0
 }
 
-// headRefuses reports whether the head's own count leaves no room for n in the slot base. A flood takes
-// the whole limit in one slot, and its refusals then leave the head there.
-func (w *Window) headRefuses(seen, count, base uint64, n int64) bool {
+// headRefuses reports whether the head's own count leaves no room for n in the slot base. This is the common
+// refusal under overload: one slot takes the whole limit, and since refusals write nothing the head stays there.
+func (w *slidingWindow) headRefuses(seen, count, base uint64, n int64) bool {
 	return count+uint64(n) > w.limit && seen&^closed-count+w.span >= base
 }
 
-// Try is Step for Allow.
-func (w *Window) Try(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
+func (w *slidingWindow) TryAllow(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
 	base, next := w.baseAt(now), seen+uint64(n)
 	if ceiling, known := w.ceiling(state, seen, base); known {
 		if next > ceiling {
 			return step.Refused
 		}
-		return swap(state, seen, next)
+		return step.Commit(state, seen, next)
 	}
 	if _, count := w.split(seen &^ closed); w.headRefuses(seen, count, base, n) {
 		return step.Refused
 	}
-	outcome, _, _, _ := w.stepByRing(state, seen, now, n, step.Allow)
+	outcome, _, _, _ := w.stepWithRing(state, seen, now, n, step.Allow)
 	return outcome
 }
 
-// Step makes one attempt at a request, from the head seen before the clock was read.
-func (w *Window) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (w *slidingWindow) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	now = w.horizon.Clamp(now)
 	slot, next := w.grid.Slot(now), seen+uint64(n)
 	ceiling, known := w.ceiling(state, seen, slot*w.radix)
@@ -112,49 +108,49 @@ func (w *Window) Step(state []Word, seen uint64, now time.Duration, n int64, mod
 			return step.Refused, 0, wait, wait
 		}
 	case mode&step.Write != 0:
-		return swap(state, seen, next), int64(ceiling - next), 0, w.grid.Start(slot+w.slots+1) - now
-	case mode&step.Terse != 0:
+		return step.Commit(state, seen, next), int64(ceiling - next), 0, w.grid.Start(slot+w.slots+1) - now
+	case mode&step.OutcomeOnly != 0:
 		return step.Admitted, 0, 0, 0
 	case seen != slot*w.radix:
 		return step.Admitted, int64(ceiling - seen), 0, w.grid.Start(slot+w.slots+1) - now
 	}
-	return w.stepByRing(state, seen, now, n, mode)
+	return w.stepWithRing(state, seen, now, n, mode)
 }
 
-func (w *Window) stepByRing(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (w *slidingWindow) stepWithRing(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
 	var v view
 	v.load(w, state, seen, w.baseAt(now))
 	used := v.count + v.held(v.live)
 
-	outcome, wait, answered := step.Screen(n, int64(w.limit), mode)
+	outcome, wait, answered := step.Trivial(n, int64(w.limit), mode)
 	if !answered {
 		switch {
 		case used+uint64(n) <= w.limit:
 			outcome = step.Admitted
-		case uint64(n) > w.limit || mode&step.Terse != 0:
+		case uint64(n) > w.limit || mode&step.OutcomeOnly != 0:
 			outcome, wait = step.Refused, step.Never
 		default:
 			outcome, wait = step.Refused, v.fallsTo(w.limit-uint64(n))-now
 		}
 		if mode.Charges(outcome) {
 			if !w.charge(&v, seen, used, uint64(n)) {
-				return step.Again, 0, 0, 0
+				return step.Conflict, 0, 0, 0
 			}
 			return outcome, int64(w.limit - min(used+uint64(n), w.limit)), wait, w.expiry(v.base) - now
 		}
 	}
-	if used > 0 && mode&step.Terse == 0 {
+	if used > 0 && mode&step.OutcomeOnly == 0 {
 		resetAfter = v.fallsTo(0) - now
 	}
-	// The ring was read piecemeal, and is whole only if the head stayed in its slot meanwhile.
+	// The ring was read word by word, so the reads are consistent only if the head stayed in its slot meanwhile.
 	if head := state[0].Load(); head != seen && (seen&closed != 0 || head-v.headBase > w.limit) {
-		return step.Again, 0, 0, 0
+		return step.Conflict, 0, 0, 0
 	}
 	return outcome, int64(w.limit - min(used, w.limit)), wait, resetAfter
 }
 
-// charge adds n to the slot v.base, turning the head to it if need be.
-func (w *Window) charge(v *view, seen, used, n uint64) bool {
+// charge adds n to the slot v.base, advancing the head to it if necessary.
+func (w *slidingWindow) charge(v *view, seen, used, n uint64) bool {
 	head, current := &v.state[0], uint64(0)
 	switch {
 	case v.base == v.headBase:
@@ -164,7 +160,7 @@ func (w *Window) charge(v *view, seen, used, n uint64) bool {
 			return false
 		}
 		seen |= closed
-		if !w.file(v.state, seen) {
+		if !w.appendHead(v.state, seen) {
 			return false
 		}
 	}
@@ -176,33 +172,32 @@ func (w *Window) charge(v *view, seen, used, n uint64) bool {
 }
 
 // expiry returns when the slot of packed stops counting.
-func (w *Window) expiry(packed uint64) time.Duration { return w.startAfter(packed, w.slots+1) }
+func (w *slidingWindow) expiry(packed uint64) time.Duration { return w.startAfter(packed, w.slots+1) }
 
-// Idle reports whether the state is the same as new.
-func (w *Window) Idle(state []Word, now time.Duration) bool { return w.Used(state, now).Units == 0 }
+func (w *slidingWindow) Idle(state []Word, now time.Duration) bool {
+	return w.Used(state, now).Units == 0
+}
 
-// Used returns the count of the slots in the window, up to the limit.
-func (w *Window) Used(state []Word, now time.Duration) step.Usage {
+func (w *slidingWindow) Used(state []Word, now time.Duration) step.Usage {
 	var v view
 	v.load(w, state, state[0].Load(), w.baseAt(w.horizon.Clamp(now)))
 	return step.Usage{Units: int64(min(v.count+v.held(v.live), w.limit))}
 }
 
-// Cover raises dst so that it always owes at least what src would.
-func (w *Window) Cover(dst, src []Word, now time.Duration) {
+func (w *slidingWindow) Merge(dst, src []Word, now time.Duration) {
 	replay(w, dst, latest(w.history(dst, now), w.history(src, now)))
 }
 
-// Inherit sets the new state dst to carry on from src. A window with the same slots keeps its history.
-func (w *Window) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
-	if old, ok := from.(*Window); ok && old.grid == w.grid {
+// Inherit keeps the slot of each charge if src is a window with the same slots.
+func (w *slidingWindow) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
+	if old, ok := from.(*slidingWindow); ok && old.grid == w.grid {
 		replay(w, dst, old.history(src, now))
 		return
 	}
 	replay(w, dst, usedAt(from, src, now))
 }
 
-func (w *Window) history(state []Word, now time.Duration) history {
+func (w *slidingWindow) history(state []Word, now time.Duration) history {
 	var v view
 	v.load(w, state, state[0].Load(), w.baseAt(w.horizon.Clamp(now)))
 	h := make(history, 0, v.live+1).add(w.startAfter(v.headBase, 0), int64(v.count))

@@ -7,8 +7,6 @@ import (
 	"sync"
 )
 
-const hasCounter = true
-
 // Counter reads the CPU's cycle counter.
 func Counter() uint64
 

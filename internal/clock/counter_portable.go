@@ -2,9 +2,7 @@
 
 package clock
 
-const hasCounter = false
-
-// Counter stands in for the cycle counter. No line is ever drawn in this build, so [Scale] always fails.
+// Counter stands in for the cycle counter. This build never calibrates, so [Scale] always fails.
 func Counter() uint64 { return 0 }
 
 func fence() {}

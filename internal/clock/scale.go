@@ -1,14 +1,17 @@
 package clock
 
-// The counter becomes time along a line that is drawn anew every millisecond, by whichever caller
-// finds the old one used up.
+// A linear function, called a line here, converts the cycle counter to time. Each line is valid for one
+// millisecond. The first caller to find it expired calibrates a new one against the monotonic clock.
 //
 // Layout: a line is four words. It maps the counts in [count, count+length) to time + Δcount·slope.
-// Invariant: a reading is within about 1 µs of the monotonic clock. A counter that jumps leaves the
-// line, and the next line starts from the monotonic clock, so a jump is off by 1 ms at worst.
-// The drawer sets count to noLine first and to its new value last, and a reader loads count before
-// and after the rest, so it never mixes two lines. Count never repeats while the counter runs forward.
-// A stalled drawer stalls nobody: the others read the monotonic clock.
+//
+// Invariant: a reading is within about 1 µs of the monotonic clock. If the counter jumps, it leaves the
+// line's range, and the next line starts from the monotonic clock. So a jump is off by 1 ms at worst.
+//
+// The words are a seqlock, with count as its sequence number. The writer sets count to noLine first and to
+// its new value last. A reader loads count before and after the rest, so it never mixes two lines. There is
+// no ABA, since count never repeats while the counter runs forward. If the calibrating goroutine is
+// descheduled, the others read the monotonic clock.
 
 import (
 	"sync/atomic"
@@ -26,7 +29,7 @@ const (
 	// thus ends behind that clock, and the step to the next one is forward.
 	slopeMargin = 1024
 
-	// A sample that took longer than this was interrupted, and cannot place a line.
+	// A sample that took longer than this was interrupted, and is too imprecise to start a line from.
 	maxSampleTime = lineSpan / slopeMargin / 2
 )
 
@@ -35,10 +38,10 @@ type calibration struct {
 	count, length, time, slope atomic.Uint64
 	_                          [64]byte
 
-	drawing     atomic.Bool
+	writing     atomic.Bool
 	sampleTime  atomic.Int64
-	sampleCount uint64 // guarded by drawing
-	sampleSlope uint64 // guarded by drawing
+	sampleCount uint64 // guarded by writing
+	sampleSlope uint64 // guarded by writing
 }
 
 var shared calibration
@@ -53,28 +56,28 @@ func (c *calibration) scale(count uint64) (time.Duration, bool) {
 	return time.Duration(c.time.Load() + count*c.slope.Load()>>slopeBits), count < c.length.Load() && c.count.Load() == start
 }
 
-func reanchor() time.Duration {
-	return shared.reanchor(Counter, func() time.Duration { return time.Since(processStart) })
+func recalibrate() time.Duration {
+	return shared.recalibrate(Counter, func() time.Duration { return time.Since(processStart) })
 }
 
-func (c *calibration) reanchor(counter func() uint64, monotonic func() time.Duration) time.Duration {
+func (c *calibration) recalibrate(counter func() uint64, monotonic func() time.Duration) time.Duration {
 	before := counter()
 	now := monotonic()
 	after := counter()
-	if now-time.Duration(c.sampleTime.Load()) >= lineSpan/2 && c.drawing.CompareAndSwap(false, true) {
-		c.draw(before, after, now)
-		c.drawing.Store(false)
+	if now-time.Duration(c.sampleTime.Load()) >= lineSpan/2 && c.writing.CompareAndSwap(false, true) {
+		c.startLine(before, after, now)
+		c.writing.Store(false)
 	}
-	// The line, if there is one by now, is what the next caller will read.
+	// Prefer the line, if there is one by now, so that the next caller's reading is not earlier than this one.
 	if scaled, ok := c.scale(after); ok {
 		return scaled
 	}
 	return now
 }
 
-// draw starts a line at a sample, if the counter's speed since the last sample agrees with its speed
-// before. So nothing sleeps to calibrate, and a counter that jumped is not trusted until it settles.
-func (c *calibration) draw(before, after uint64, now time.Duration) {
+// startLine starts a line at a sample, if the counter's speed since the last sample agrees with its speed
+// before. So nothing sleeps to calibrate, and a counter that jumped is not trusted until its speed is steady.
+func (c *calibration) startLine(before, after uint64, now time.Duration) {
 	elapsed := now - time.Duration(c.sampleTime.Load())
 	if elapsed < lineSpan/2 || before == c.sampleCount {
 		return

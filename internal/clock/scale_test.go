@@ -34,7 +34,7 @@ func (m *machine) read() time.Duration {
 		return now
 	}
 	m.slowReads++
-	return m.reanchor(m.counter, func() time.Duration { m.pass(30); return m.now })
+	return m.recalibrate(m.counter, func() time.Duration { m.pass(30); return m.now })
 }
 
 // run reads the clock for a span, and returns its worst error and its longest step back.
@@ -97,7 +97,7 @@ func TestTheClockHealsOnAMachineOfAnotherSpeed(t *testing.T) {
 func TestAStalledDrawerStallsNobody(t *testing.T) {
 	m := newMachine(2.445)
 	m.run(5 * time.Millisecond)
-	m.drawing.Store(true)
+	m.writing.Store(true)
 	m.calibration.count.Store(noLine)
 	off, back := m.run(5 * time.Millisecond)
 	assert.Less(t, off, time.Microsecond)

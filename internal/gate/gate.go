@@ -1,7 +1,7 @@
-// Package gate lets the goroutines that wait on a key take their turns in order of arrival.
+// Package gate keeps a first-in, first-out queue of waiting goroutines for each key.
 //
-// Only the one whose turn it is holds a timer, so waiters cost time in proportion to their number.
-// No channel or timer outlasts the waits that overlap it, and no mutex is held while sleeping, as
+// Only the goroutine whose turn it is holds a timer, so a queue costs time in proportion to its length. No
+// channel or timer outlasts the waits that overlap it, and no mutex is held while sleeping, as
 // testing/synctest requires.
 package gate
 
@@ -14,11 +14,11 @@ import (
 	"github.com/puzpuzpuz/xsync/v3"
 )
 
-// minPrune is the number of queues below which lingering ones are left to [Gate.Prune].
+// minPrune is the number of queues below which Enter does not prune the empty ones.
 const minPrune = 64
 
-// Gate is a queue for each key that has waiters. Each queue carries a state S from one turn to the
-// next. The zero value is ready for use.
+// Gate is a queue for each key that has waiters. Each queue carries a state S from one turn to the next.
+// The zero value is ready for use.
 type Gate[K comparable, S any] struct {
 	open    atomic.Int32 // queues in the map
 	pruneAt atomic.Int32
@@ -29,34 +29,15 @@ type Gate[K comparable, S any] struct {
 type Queue[S any] struct {
 	mu      sync.Mutex
 	state   S
-	waiting waiter  // the ends of a circular list
-	holder  *waiter // the place from which the turn was last given
-	spare   *waiter // for reuse while the queue is held, so that a busy one allocates nothing
-	held    bool    // it is somebody's turn
+	waiters int // including the one whose turn it is
 	removed bool
-	kicked  bool
-	wake    chan struct{} // of the sleeper, if there is one
-}
 
-type waiter struct {
-	turn       chan struct{} // buffered, and sent to once
-	prev, next *waiter
-}
+	// turn is a semaphore of size 1, and is nil while there are no waiters. The runtime serves the goroutines
+	// that are blocked on a channel in order of arrival.
+	turn chan struct{}
 
-func (q *Queue[S]) push() *waiter {
-	w := q.spare
-	if w == nil {
-		w = &waiter{turn: make(chan struct{}, 1)}
-	}
-	q.spare = w.next
-	w.prev, w.next = q.waiting.prev, &q.waiting
-	w.prev.next, w.next.prev = w, w
-	return w
-}
-
-func (w *waiter) unlink() {
-	w.prev.next, w.next.prev = w.next, w.prev
-	w.prev, w.next = nil, nil
+	wake        chan struct{} // closed to end the current Sleep; nil if there is none
+	wakePending bool          // Wake came between two sleeps
 }
 
 // Empty reports whether no key has a queue. It is one atomic load.
@@ -71,39 +52,32 @@ func (g *Gate[K, S]) Find(key K) *Queue[S] {
 	return q
 }
 
-// All visits every queue.
-func (g *Gate[K, S]) All(yield func(K, *Queue[S]) bool) {
+func (g *Gate[K, S]) all(yield func(K, *Queue[S]) bool) {
 	if !g.Empty() {
 		g.queues.Load().Range(yield)
 	}
 }
 
-// Enter waits for the caller's turn, which it must end with [Gate.Leave]. Queued tells whether
-// somebody was ahead.
+// Enter waits for the caller's turn, which it must end with [Gate.Leave]. Queued tells whether another
+// waiter was ahead.
 func (g *Gate[K, S]) Enter(ctx context.Context, key K) (q *Queue[S], queued bool, err error) {
 	q = g.lock(key)
-	if !q.held {
-		q.held = true
+	if q.waiters++; q.waiters == 1 {
+		q.turn = make(chan struct{}, 1)
+		q.turn <- struct{}{}
 		q.mu.Unlock()
 		return q, false, nil
 	}
-	w := q.push()
+	turn := q.turn
 	q.mu.Unlock()
 
 	select {
-	case <-w.turn:
+	case turn <- struct{}{}:
 		return q, true, nil
 	case <-ctx.Done():
+		g.exit(key, q, false)
+		return nil, true, ctx.Err()
 	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	select {
-	case <-w.turn:
-		g.pass(key, q, false)
-	default:
-		w.unlink()
-	}
-	return nil, true, ctx.Err()
 }
 
 // lock returns the key's queue, locked.
@@ -117,9 +91,7 @@ func (g *Gate[K, S]) lock(key K) *Queue[S] {
 	for {
 		q, _ := g.queues.Load().LoadOrCompute(key, func() *Queue[S] {
 			g.open.Add(1)
-			q := new(Queue[S])
-			q.waiting.prev, q.waiting.next = &q.waiting, &q.waiting
-			return q
+			return new(Queue[S])
 		})
 		q.mu.Lock()
 		if !q.removed {
@@ -129,44 +101,46 @@ func (g *Gate[K, S]) lock(key K) *Queue[S] {
 	}
 }
 
-// Leave gives the turn to the next waiter. With none, the queue and its state are dropped, unless
-// they are to linger for one that may come soon.
-func (g *Gate[K, S]) Leave(key K, q *Queue[S], linger bool) {
+// Leave gives the turn to the next waiter. If there is none, the queue and its state are dropped, unless
+// keep is set because another waiter may come soon.
+func (g *Gate[K, S]) Leave(key K, q *Queue[S], keep bool) {
+	<-q.turn
+	g.exit(key, q, keep)
+}
+
+func (g *Gate[K, S]) exit(key K, q *Queue[S], keep bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	g.pass(key, q, linger)
-}
-
-func (g *Gate[K, S]) pass(key K, q *Queue[S], linger bool) {
-	// The one who leaves has had its turn, so its place can serve again.
-	if q.holder != nil {
-		q.holder.next, q.spare, q.holder = q.spare, q.holder, nil
-	}
-	if next := q.waiting.next; next != &q.waiting {
-		next.unlink()
-		q.holder = next
-		next.turn <- struct{}{}
-		return
-	}
-	q.spare = nil
-	q.held = false
-	if !linger {
-		q.removed = true
-		g.queues.Load().Delete(key)
-		g.open.Add(-1)
+	if q.waiters--; q.waiters == 0 {
+		if q.turn = nil; !keep {
+			g.remove(key, q)
+		}
 	}
 }
 
-// Prune drops the queues that only linger.
+func (g *Gate[K, S]) remove(key K, q *Queue[S]) {
+	q.removed = true
+	g.queues.Load().Delete(key)
+	g.open.Add(-1)
+}
+
+// Prune drops the queues that were kept without waiters.
 func (g *Gate[K, S]) Prune() {
-	for key, q := range g.All {
+	for key, q := range g.all {
 		q.mu.Lock()
-		if !q.held && !q.removed {
-			g.pass(key, q, false)
+		if q.waiters == 0 && !q.removed {
+			g.remove(key, q)
 		}
 		q.mu.Unlock()
 	}
 	g.pruneAt.Store(2 * g.open.Load())
+}
+
+// WakeAll calls Wake on every queue.
+func (g *Gate[K, S]) WakeAll() {
+	for _, q := range g.all {
+		q.Wake()
+	}
 }
 
 // With calls f with the queue's state, under its lock. It does nothing on a nil queue.
@@ -179,11 +153,11 @@ func (q *Queue[S]) With(f func(state *S)) {
 	f(&q.state)
 }
 
-// Kick ends the current or the next [Queue.Sleep] early. It does nothing on a nil queue.
-func (q *Queue[S]) Kick() {
+// Wake ends the current or the next [Queue.Sleep] early. It does nothing on a nil queue.
+func (q *Queue[S]) Wake() {
 	q.With(func(*S) {
 		if q.wake == nil {
-			q.kicked = q.held
+			q.wakePending = q.waiters > 0
 			return
 		}
 		close(q.wake)
@@ -191,12 +165,12 @@ func (q *Queue[S]) Kick() {
 	})
 }
 
-// Sleep is for the caller whose turn it is. It reports whether all of d passed without a kick.
+// Sleep is for the caller whose turn it is. It reports whether all of d passed without a Wake.
 func (q *Queue[S]) Sleep(ctx context.Context, d time.Duration) (slept bool, err error) {
-	wake, kicked := make(chan struct{}), false
-	q.With(func(*S) { q.wake, q.kicked, kicked = wake, false, q.kicked })
+	wake, woken := make(chan struct{}), false
+	q.With(func(*S) { q.wake, q.wakePending, woken = wake, false, q.wakePending })
 	defer q.With(func(*S) { q.wake = nil })
-	if kicked {
+	if woken {
 		return false, nil
 	}
 	timer := time.NewTimer(d)

@@ -20,27 +20,27 @@ type Hasher[K comparable] struct {
 // an interface, which may hold either.
 func New[K comparable]() (Hasher[K], error) {
 	h, key := Hasher[K]{seed: maphash.MakeSeed()}, reflect.TypeFor[K]()
-	if unfit := h.survey(key, 0); unfit != nil {
-		return h, fmt.Errorf("the key type %v holds a value of kind %v (%v); a key must be a string, an integer, a bool, a netip.Addr, a netip.Prefix, or an array or a struct of those", key, unfit.Kind(), unfit)
+	if unhashable := h.inspect(key, 0); unhashable != nil {
+		return h, fmt.Errorf("the key type %v holds a value of kind %v (%v); a key must be a string, an integer, a bool, a netip.Addr, a netip.Prefix, or an array or a struct of those", key, unhashable.Kind(), unhashable)
 	}
 	return h, nil
 }
 
-// survey notes the addresses in a part of the key, and returns a type in it that is unfit, or nil.
-func (h *Hasher[K]) survey(part reflect.Type, offset uintptr) reflect.Type {
+// inspect records the addresses in a part of the key, and returns a type in it that is unhashable, or nil.
+func (h *Hasher[K]) inspect(part reflect.Type, offset uintptr) reflect.Type {
 	switch kind := part.Kind(); {
 	case kind == reflect.Struct && part.ConvertibleTo(reflect.TypeFor[netip.Addr]()):
 		h.addresses = append(h.addresses, offset)
 	case kind == reflect.Struct:
 		for field := range part.Fields() {
-			if unfit := h.survey(field.Type, offset+field.Offset); unfit != nil {
-				return unfit
+			if unhashable := h.inspect(field.Type, offset+field.Offset); unhashable != nil {
+				return unhashable
 			}
 		}
 	case kind == reflect.Array:
 		for i := range part.Len() {
-			if unfit := h.survey(part.Elem(), offset+uintptr(i)*part.Elem().Size()); unfit != nil {
-				return unfit
+			if unhashable := h.inspect(part.Elem(), offset+uintptr(i)*part.Elem().Size()); unhashable != nil {
+				return unhashable
 			}
 		}
 	case kind != reflect.String && (kind < reflect.Bool || kind > reflect.Uintptr):

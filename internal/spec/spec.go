@@ -7,11 +7,16 @@ package spec
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/step"
 )
+
+// ErrInvalidRule is exported and documented by package sluice.
+var ErrInvalidRule = errors.New("sluice: invalid rule")
 
 // Rule is a sluice.Rule.
 type Rule = fmt.Stringer
@@ -50,7 +55,7 @@ type Kind struct {
 
 	// New builds the algorithm, from the Spec as it was written. Origin is the wall time at which the
 	// algorithm's clock reads 0.
-	New func(s Spec, origin time.Time) (step.Algorithm, error)
+	New func(s Spec, origin time.Time) (step.Provider, error)
 
 	toSpec func(Rule) (Spec, bool)
 	toRule func(Spec) Rule
@@ -128,4 +133,19 @@ func Members[All ~[]R, R Rule](rule R) (members []R) {
 		return member
 	})
 	return members
+}
+
+// Clone returns a copy of a valid rule that shares no slice with it. Call it as Clone[sluice.All].
+func Clone[All ~[]R, R Rule](rule R) R {
+	return MapMembers[All](rule, func(member R) R { return member })
+}
+
+// Equal reports whether a valid rule a equals b, which may be any value. Call it as Equal[sluice.All].
+func Equal[All ~[]R, R Rule](a, b R) bool {
+	allA, isAllA := any(a).(All)
+	allB, isAllB := any(b).(All)
+	if isAllA && isAllB {
+		return slices.EqualFunc(allA, allB, Equal[All])
+	}
+	return any(a) == any(b)
 }

@@ -15,7 +15,7 @@ const Lifetime = 25 * Year
 // maxPer keeps sums of a time and a few periods inside 63 bits.
 const maxPer = 10 * Year
 
-// lastTime is where time stands still for rules that could count further.
+// lastTime is the horizon of an algorithm whose words could count further.
 const lastTime = 250 * Year
 
 // CheckRate checks the two fields that every rule has.
@@ -42,8 +42,8 @@ func CheckRange(field string, value, least, most int64) error {
 	return nil
 }
 
-// Horizon is the last time that an algorithm can count. Past it time stands still, so nothing
-// overflows and nothing more is granted.
+// Horizon is the last time that an algorithm can count. Later times are treated as this one, so
+// nothing overflows and nothing more is granted.
 type Horizon time.Duration
 
 // NewHorizon returns a horizon of at most this many nanoseconds.

@@ -8,7 +8,7 @@ import (
 
 // Constant returns the algorithm of Unlimited and Blocked: a capacity that is never used up. Its one word
 // only ever says whether the state has moved.
-func Constant(capacity int64) Algorithm { return constant(capacity) }
+func Constant(capacity int64) Provider { return NewHandle(constant(capacity)) }
 
 type constant int64
 
@@ -17,16 +17,18 @@ func (c constant) Capacity() int64                       { return int64(c) }
 func (constant) Move(dst, src []word.Word)               { word.Move(dst, src) }
 func (constant) Idle([]word.Word, time.Duration) bool    { return true }
 func (constant) Used([]word.Word, time.Duration) Usage   { return Usage{} }
-func (constant) Cover(_, _ []word.Word, _ time.Duration) {}
+func (constant) Merge(_, _ []word.Word, _ time.Duration) {}
 
 func (constant) Inherit([]word.Word, Algorithm, []word.Word, time.Duration) {}
 
 func (constant) Undo([]word.Word, uint64, time.Duration, int64, time.Duration) bool { return true }
 
 func (c constant) Step(_ []word.Word, _ uint64, _ time.Duration, n int64, _ Mode) (outcome Outcome, remaining int64, wait, resetAfter time.Duration) {
-	outcome, wait, answered := Screen(n, int64(c), Peek)
+	outcome, wait, answered := Trivial(n, int64(c), Peek)
 	if !answered {
 		outcome = Admitted
 	}
 	return outcome, int64(c), wait, 0
 }
+
+func (constant) TryAllow([]word.Word, uint64, time.Duration, int64) Outcome { return Admitted }

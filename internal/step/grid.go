@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/intmath"
 )
 
-// Grid cuts time into slots of per/slots, aligned to Unix time. Slot 0 starts the period that holds
+// Grid divides time into slots of per/slots, aligned to Unix time. Slot 0 starts the period that holds
 // the origin.
 type Grid struct {
 	phase      uint64 // how far into its period the origin is
@@ -61,5 +61,5 @@ func (g *Grid) Horizon(radix uint64) Horizon {
 	return NewHorizon(intmath.Floor(math.MaxInt64/radix-spareSlots, g.per, g.slots) - g.per)
 }
 
-// spareSlots leaves room for a full count in the last slot, and for a turn to the one after it.
+// spareSlots leaves room for a full count in the last slot, and for advancing to the slot after it.
 const spareSlots = 3

@@ -1,4 +1,5 @@
-// Package step is the vocabulary that the algorithms share with the code that drives them.
+// Package step defines what an algorithm is, and holds the one loop that runs an algorithm until it has
+// decided a request. A step is one attempt at a request: one read of the state, and at most one write.
 package step
 
 import (
@@ -11,26 +12,30 @@ import (
 // Never is the wait of a request that cannot fit.
 const Never time.Duration = math.MaxInt64
 
-// Newest stands for the time of a charge to give back. It asks for the newest charges whenever they were made.
+// Newest, passed to Undo as the time of a charge, selects the newest charges whenever they were made.
 const Newest time.Duration = math.MaxInt64
+
+// ClockSkew is the most by which the fast path's time can be early. The CPU may read its cycle counter
+// before an earlier load of the state has finished.
+const ClockSkew = time.Microsecond
 
 // Mode says what a step is to do.
 type Mode uint8
 
-// The parts of a mode.
+// The flags of a mode.
 const (
-	Write  Mode = 1 << iota // charge a request that passes
-	Force                   // charge one that does not fit, too
-	Prompt                  // refuse one that a leaky bucket would delay
-	Terse                   // only the outcome is wanted
+	Write       Mode = 1 << iota // charge a request that passes
+	Force                        // charge one that does not fit, too
+	NoDelay                      // refuse one that a leaky bucket would delay
+	OutcomeOnly                  // the other results are not needed
 )
 
 // The modes of the verbs.
 const (
 	Peek   Mode = 0
 	Take        = Write
-	Allow       = Write | Prompt | Terse
-	Charge      = Write | Force | Prompt
+	Allow       = Write | NoDelay | OutcomeOnly
+	Charge      = Write | Force | NoDelay
 )
 
 // Charges reports whether a step in this mode, with this outcome, writes.
@@ -38,51 +43,84 @@ func (m Mode) Charges(outcome Outcome) bool {
 	return m&Force != 0 || m&Write != 0 && outcome == Admitted
 }
 
+// ReadOnly returns the mode that gives the same outcome and charges nothing.
+func (m Mode) ReadOnly() Mode { return m &^ (Write | Force) }
+
 // Outcome is how a step ended.
 type Outcome uint8
 
-// The outcomes. A forced charge that did not fit is Refused, and charged.
+// The first two outcomes are decisions; a forced charge that did not fit is Refused, and charged. After the
+// others nothing has been charged.
 const (
 	Refused Outcome = iota
 	Admitted
-	Again // the state changed under the step, which charged nothing
+	Conflict // another caller changed the state during the step
+	Unsure   // the fast path cannot decide this request
+	Stale    // the state has moved, or its rule has expired: look it up again
 )
 
-// Algorithm steps state that its caller owns: Words words, all zero when new. Times are durations
-// since the origin that the algorithm was built for.
-//
-// Step and Undo make one attempt, from seen: the first word, which the caller loaded before it read
-// the clock. The other order would let a descheduled caller judge a newer state by an older time,
-// and refuse with room to spare.
-type Algorithm interface {
+// Decided reports whether the outcome is Refused or Admitted.
+func (o Outcome) Decided() bool { return o <= Admitted }
+
+// States is what a store needs in order to hold states. A state is Words words, all zero when new. Times
+// are durations since the origin that the algorithm was built for.
+type States interface {
 	Words() int
 
-	// Capacity is the largest request that can pass.
-	Capacity() int64
-
-	// Step judges a request for n units. The wait is a refusal's time to retry, or an admission's delay.
-	Step(state []word.Word, seen uint64, now time.Duration, n int64, mode Mode) (outcome Outcome, remaining int64, wait, resetAfter time.Duration)
-
-	// Undo gives back what a charge of n > 0 units, judged or booked for the time at, still holds.
-	// It reports false if the state changed under it.
-	Undo(state []word.Word, seen uint64, now time.Duration, n int64, at time.Duration) bool
-
-	// Move marks src as moved and copies it to dst, which no other goroutine can reach yet.
+	// Move marks src as [word.Moved] and copies it to dst, which no other goroutine can reach yet.
 	Move(dst, src []word.Word)
 
 	// Idle reports whether the state is the same as new. On a state in use it is only a hint.
 	Idle(state []word.Word, now time.Duration) bool
 
-	// Used, Cover and Inherit are for states that no other goroutine can reach.
-
-	// Used returns how much of the capacity is taken.
+	// Used returns how much of the capacity is taken. No other goroutine may write the state.
 	Used(state []word.Word, now time.Duration) Usage
 
-	// Cover raises dst so that, from now on, it always owes at least what src would.
-	Cover(dst, src []word.Word, now time.Duration)
+	// Merge raises dst so that, from now on, it never admits more than src would. No other goroutine may
+	// write either.
+	Merge(dst, src []word.Word, now time.Duration)
+}
 
-	// Inherit sets the new state dst to carry on from src, a state of another algorithm.
+// Algorithm is an immutable value that decides requests against a state that its caller owns.
+//
+// Step, TryAllow and Undo each make one attempt, from seen: the state's first word, which is not
+// [word.Moved]. The caller must load it before reading the clock. In the other order, a descheduled caller
+// would compare a newer state with an older time, and refuse a request that fits.
+type Algorithm interface {
+	States
+
+	// Capacity is the largest request that can pass.
+	Capacity() int64
+
+	// Step decides a request for n units. The wait is a refusal's time to retry, or an admission's delay.
+	Step(state []word.Word, seen uint64, now time.Duration, n int64, mode Mode) (outcome Outcome, remaining int64, wait, resetAfter time.Duration)
+
+	// TryAllow is a faster Step in the mode Allow, for 1 ≤ n ≤ Capacity and a time within [Lifetime]. The
+	// time may be early by [ClockSkew]; where that could cause a wrong refusal, the outcome is Unsure.
+	TryAllow(state []word.Word, seen uint64, now time.Duration, n int64) Outcome
+
+	// Undo gives back the part of a charge of n > 0 units, made for the time at, that still counts. It
+	// reports false after a conflict.
+	Undo(state []word.Word, seen uint64, now time.Duration, n int64, at time.Duration) bool
+
+	// Inherit sets the new state dst to carry on from src, a state of another algorithm. No other goroutine
+	// may write either.
 	Inherit(dst []word.Word, from Algorithm, src []word.Word, now time.Duration)
+}
+
+// Bucket is an Algorithm whose one word is GCRA's theoretical arrival time, in ticks (see package atomic).
+// It can go into debt, so a waiter can book units ahead, and stripes can lease them.
+type Bucket interface {
+	Algorithm
+
+	// Tick converts a time to ticks.
+	Tick(now time.Duration) uint64
+
+	// Cost converts n > 0 units to ticks.
+	Cost(n int64) uint64
+
+	// DebtFreeAt returns when a token bucket with this word is out of debt, or a leaky bucket is empty.
+	DebtFreeAt(word uint64) time.Duration
 }
 
 // Usage is Units + Part/Of units, exactly. Part is less than Of, or both are 0.
@@ -97,28 +135,21 @@ func (u Usage) Ceil() int64 { return u.Units + int64(min(u.Part, 1)) }
 // Float returns the usage roughly, for ranking.
 func (u Usage) Float() float64 { return float64(u.Units) + float64(u.Part)/float64(max(u.Of, 1)) }
 
-// Screen answers the requests that need no look at the state and change nothing.
-func Screen(n, capacity int64, mode Mode) (outcome Outcome, wait time.Duration, answered bool) {
+// Trivial answers the requests whose outcome does not depend on the state, and which charge nothing.
+func Trivial(n, capacity int64, mode Mode) (outcome Outcome, wait time.Duration, answered bool) {
 	switch {
 	case n == 0:
 		return Admitted, 0, true
 	case n < 0, n > capacity && mode&Force == 0:
 		return Refused, Never, true
 	}
-	return Again, 0, false
+	return Unsure, 0, false
 }
 
-// Run repeats a step until it is decided, for callers who own the state and have read the clock.
-// A state that has been moved is Again.
-func Run(a Algorithm, state []word.Word, now time.Duration, n int64, mode Mode) (outcome Outcome, remaining int64, wait, resetAfter time.Duration) {
-	for losses := 1; ; losses++ {
-		seen := state[0].Load()
-		if seen == word.Moved {
-			return Again, 0, 0, 0
-		}
-		if outcome, remaining, wait, resetAfter = a.Step(state, seen, now, n, mode); outcome != Again {
-			return outcome, remaining, wait, resetAfter
-		}
-		word.Backoff(losses)
+// Commit is the compare-and-swap that admits a request.
+func Commit(state []word.Word, seen, next uint64) Outcome {
+	if state[0].CompareAndSwap(seen, next) {
+		return Admitted
 	}
+	return Conflict
 }

@@ -1,4 +1,5 @@
-// Package sweep decides when a key store looks for idle keys, with no goroutine and nothing to close.
+// Package sweep decides when a store sweeps, which means scanning its keys to drop the idle ones.
+// It needs no goroutine, and there is nothing to close.
 package sweep
 
 import (
@@ -12,7 +13,7 @@ import (
 )
 
 // Grace is how long a key stays after it becomes idle. A busy key under a generous rule is idle
-// between any two of its calls, and dropping it would only make the next one dearer.
+// between any two of its calls, and dropping it would only make the next one slower.
 const Grace = time.Second
 
 const (
@@ -22,36 +23,37 @@ const (
 	// Sweeps are this many times their own length apart, which keeps them near 1% of a core.
 	restFactor = 100
 
-	// Sweeps that free less than one key in this many come further and further apart.
+	// After a sweep that frees less than one key in this many, the period doubles.
 	poorYield = 16
 )
 
 // Sweeper calls its store's sweep from a timer that is armed only while the store holds keys. With a
-// manual clock, which only the user's own calls may read, sweeps ride on those calls instead.
+// manual clock, which only the user's own calls may read, sweeps run inside those calls instead.
 type Sweeper struct {
-	clock    *clock.Clock
-	lookTime time.Duration
-	held     func() int
-	sweep    func(now time.Duration)
+	manual     bool // a copy of clock.Manual(), which saves every call a load
+	clock      *clock.Clock
+	timePerKey time.Duration
+	held       func() int
+	sweep      func(now time.Duration)
 
 	armed  atomic.Bool
 	period atomic.Int64
 	due    atomic.Int64
 
-	timer       *atomic.Pointer[time.Timer] // apart from the Sweeper, so that its cleanup can hold it
-	stopsItself sync.Once
+	timer      *atomic.Pointer[time.Timer] // apart from the Sweeper, so that its cleanup can hold it
+	addCleanup sync.Once
 }
 
-// New returns a sweeper for a store that holds held() keys, and takes about lookTime to look at one.
-func New(c *clock.Clock, lookTime time.Duration, held func() int, sweep func(now time.Duration)) *Sweeper {
-	s := &Sweeper{clock: c, lookTime: lookTime, held: held, sweep: sweep, timer: new(atomic.Pointer[time.Timer])}
+// New returns a sweeper for a store that holds held() keys, and takes about timePerKey to check one.
+func New(c *clock.Clock, timePerKey time.Duration, held func() int, sweep func(now time.Duration)) *Sweeper {
+	s := &Sweeper{manual: c.Manual(), clock: c, timePerKey: timePerKey, held: held, sweep: sweep, timer: new(atomic.Pointer[time.Timer])}
 	s.period.Store(int64(minPeriod))
 	return s
 }
 
 // Arm makes sure that a sweep will come. Call it after adding a key.
 func (s *Sweeper) Arm() {
-	if s.clock.Manual() || s.armed.Load() || !s.armed.CompareAndSwap(false, true) {
+	if s.manual || s.armed.Load() || !s.armed.CompareAndSwap(false, true) {
 		return
 	}
 	// The timer must not keep a dropped store alive.
@@ -64,7 +66,7 @@ func (s *Sweeper) Arm() {
 	// A cleanup runs outside any synctest bubble, where touching the bubble's timer is fatal.
 	if !clock.InBubble() {
 		s.timer.Store(timer)
-		s.stopsItself.Do(func() {
+		s.addCleanup.Do(func() {
 			runtime.AddCleanup(s, func(timer *atomic.Pointer[time.Timer]) { timer.Load().Stop() }, s.timer)
 		})
 	}
@@ -78,14 +80,14 @@ func (s *Sweeper) fire() {
 	}
 }
 
-// Ride sweeps if the clock is manual and a sweep is due. Call it at the start of each verb.
-func (s *Sweeper) Ride() {
-	if s.clock.Manual() {
-		s.ride()
+// SweepIfDue sweeps if the clock is manual and a sweep is due. Call it at the start of each verb.
+func (s *Sweeper) SweepIfDue() {
+	if s.manual {
+		s.sweepIfDue()
 	}
 }
 
-func (s *Sweeper) ride() {
+func (s *Sweeper) sweepIfDue() {
 	now, due := s.clock.Now(), s.due.Load()
 	if int64(now) < due || !s.due.CompareAndSwap(due, int64(now)+s.period.Load()) {
 		return
@@ -103,5 +105,5 @@ func (s *Sweeper) run(now time.Duration) {
 	if after > 0 && (before-after)*poorYield < before {
 		period = min(2*time.Duration(s.period.Load()), maxPeriod)
 	}
-	s.period.Store(int64(max(period, time.Duration(after)*s.lookTime*restFactor)))
+	s.period.Store(int64(max(period, time.Duration(after)*s.timePerKey*restFactor)))
 }

@@ -3,17 +3,17 @@ package word
 import "runtime"
 
 const (
-	// A spin is about a cycle. The pause must be long beside a cache line's trip between cores, so
-	// that the winner makes many calls while the line stays with it.
+	// One spin takes about one CPU cycle. The pause must be much longer than the transfer of a cache line
+	// between cores, so that the winner makes many calls while the line stays in its own cache.
 	backoffSpins = 4096
 
-	// A caller that loses this often is probably behind a SlidingLog's descheduled lock holder.
+	// A caller that loses this often is probably waiting for a SlidingLog whose lock holder is descheduled.
 	lossesBeforeYield = 4
 )
 
-// Backoff pauses a caller that has now lost its race this many times in a row. Even the first loss
-// pauses: a retry at once usually wins, so the word would go on bouncing between cores on every call,
-// which is slower than a mutex.
+// Backoff pauses a caller whose compare-and-swap has failed this many times in a row. It pauses even after
+// the first failure. An immediate retry usually succeeds, so the cache line would move between cores on
+// every call, which is slower than a mutex.
 func Backoff(losses int) {
 	if losses >= lossesBeforeYield {
 		runtime.Gosched()

@@ -1,5 +1,5 @@
-// Package word is the 64-bit atomic cell that all limiter state is made of. Every atomic step of the
-// library goes through it, so that a test build can choose how they interleave.
+// Package word is the atomic 64-bit integer that all limiter state is made of. Every atomic operation on
+// state goes through it, so that a test build can choose how goroutines interleave.
 package word
 
 import (
@@ -7,8 +7,9 @@ import (
 	"sync/atomic"
 )
 
-// Moved marks the first word of a state that now lives elsewhere. No algorithm produces the value,
-// so a compare-and-swap that races with a move fails, and its caller looks the state up again.
+// Moved is a forwarding marker: it replaces the first word of a state that has been copied elsewhere. No
+// algorithm produces the value, so a compare-and-swap that races with a move fails, and its caller looks
+// the state up again.
 const Moved uint64 = math.MaxUint64
 
 // Word is an atomic uint64 whose zero value is ready for use. It must not be copied.
@@ -47,16 +48,16 @@ func (w *Word) Add(delta int64) {
 	atomic.AddUint64(&w.value, uint64(delta))
 }
 
-// Raise sets the value to floor if it is lower.
-func (w *Word) Raise(floor uint64) {
+// StoreMax sets the word to value if that is higher.
+func (w *Word) StoreMax(value uint64) {
 	for {
-		if seen := w.Load(); seen >= floor || w.CompareAndSwap(seen, floor) {
+		if seen := w.Load(); seen >= value || w.CompareAndSwap(seen, value) {
 			return
 		}
 	}
 }
 
-// Init sets a word that no other goroutine can reach yet, without the price of an atomic store.
+// Init sets a word that no other goroutine can reach yet, without the cost of an atomic store.
 func (w *Word) Init(value uint64) { w.value = value }
 
 // Copy copies src, first word first, into words that no other goroutine can reach yet.

@@ -94,7 +94,7 @@ func measure(ctx context.Context) error {
 // lower-case key, and passes over the others.
 func header(skipped []string) string {
 	source := "the monotonic clock"
-	if clock.New(nil).Counted() {
+	if clock.New(nil).UsesCounter() {
 		source = "the cycle counter"
 	}
 	lines := []string{

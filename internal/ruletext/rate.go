@@ -1,4 +1,4 @@
-package sluice
+package ruletext
 
 import (
 	"math/big"
@@ -7,17 +7,9 @@ import (
 	"time"
 )
 
-// ParseRate reads a rate with no algorithm, in any letter case and spacing:
-//
-//	100/s    100/sec    100 per minute    5/15m    10r/s    1000 requests per day    2/1h30m    10MiB/s
-//
-// An amount may end in k (1,000), in kB, MB, GB or TB (powers of 1,000), or in KiB, MiB, GiB or TiB
-// (powers of 1,024); all are bytes, never bits. A period is in ns, us, ms, s, m, h, days or weeks.
-// Decimals are exact: an amount that is not whole stretches the period, so 0.5/s is 1 per 2 s.
-//
-// Both results are positive. Every error wraps [ErrInvalidRule].
+// ParseRate reads a rate with no algorithm.
 func ParseRate(text string) (limit int64, per time.Duration, err error) {
-	p, err := newRuleParser(text)
+	p, err := newParser(text)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -65,9 +57,9 @@ var periodUnits = func() map[string]time.Duration {
 // decimalNumber keeps the exponent to two digits, so that a short text cannot ask for a huge number.
 var decimalNumber = regexp.MustCompile(`^(?:\d+(?:_\d+)*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d\d?)?$`)
 
-func (p *ruleParser) atNumber() bool { return strings.ContainsAny(p.peek(), ".0123456789") }
+func (p *parser) atNumber() bool { return strings.ContainsAny(p.peek(), ".0123456789") }
 
-func (p *ruleParser) number(what string) (value *big.Rat, typed string, err error) {
+func (p *parser) number(what string) (value *big.Rat, typed string, err error) {
 	if p.atNumber() && decimalNumber.MatchString(p.peek()) {
 		if value, ok := new(big.Rat).SetString(strings.ReplaceAll(p.peek(), "_", "")); ok {
 			return value, p.next(), nil
@@ -76,7 +68,7 @@ func (p *ruleParser) number(what string) (value *big.Rat, typed string, err erro
 	return nil, "", p.expected(what + " (positive, such as 100 or 0.5)")
 }
 
-func (p *ruleParser) amount(what string) (value *big.Rat, typed string, err error) {
+func (p *parser) amount(what string) (value *big.Rat, typed string, err error) {
 	if value, typed, err = p.number(what); err != nil {
 		return nil, "", err
 	}
@@ -88,7 +80,7 @@ func (p *ruleParser) amount(what string) (value *big.Rat, typed string, err erro
 }
 
 // period returns nanoseconds. It reads "s", "15m" and "1h30m".
-func (p *ruleParser) period() (total *big.Rat, typed string, err error) {
+func (p *parser) period() (total *big.Rat, typed string, err error) {
 	total = new(big.Rat)
 	for first := true; first || p.atNumber(); first = false {
 		count, digits := big.NewRat(1, 1), ""
@@ -107,7 +99,7 @@ func (p *ruleParser) period() (total *big.Rat, typed string, err error) {
 	return total, typed, nil
 }
 
-func (p *ruleParser) rate() (parsedRate, error) {
+func (p *parser) rate() (parsedRate, error) {
 	amount, typedAmount, err := p.amount("a number for Limit")
 	if err != nil {
 		return parsedRate{}, err

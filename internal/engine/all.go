@@ -1,0 +1,133 @@
+package engine
+
+// An All has several words, which no single compare-and-swap can change. So a request first checks every
+// member without writing, and then charges them in order. If a racing caller makes a later member refuse,
+// the charges on the earlier ones are undone.
+//
+// If the rule changes between two of those charges, the request starts again under the new rule. What it
+// had charged so far has been inherited by the new state and stays there, which can only admit less.
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/step"
+	"github.com/sluice/sluice/internal/word"
+)
+
+// Snapshot is each member's first word, and the time read after them.
+type Snapshot struct {
+	Seen [MaxMembers]uint64
+	Now  time.Duration
+}
+
+// Load takes a snapshot of r. It reports false if the state has moved.
+func (s *Snapshot) Load(r *Ref) bool {
+	for i := range r.Rule.Members {
+		if s.Seen[i] = r.State[r.Rule.Members[i].first].Load(); s.Seen[i] == word.Moved {
+			return false
+		}
+	}
+	s.Now = r.Rule.Clock.Now()
+	return true
+}
+
+// Scope selects members of a rule.
+type Scope bool
+
+// A waiter books on the buckets, and takes from the windows separately.
+const (
+	EveryMember Scope = false
+	WindowsOnly Scope = true
+)
+
+func (s Scope) skips(m *Member) bool { return s == WindowsOnly && m.Bucket != nil }
+
+func (r *Ref) decideAll(n int64, call *Call) step.Outcome {
+	c, mode := r.Rule, call.Mode
+	var snap Snapshot
+	var t step.Tally
+	for failures := 1; ; failures++ {
+		if !snap.Load(r) {
+			r.Follow()
+			return step.Stale
+		}
+		ok := r.Check(&t, &snap, n, mode.ReadOnly(), EveryMember)
+		if ok && t.Refused && t.Wait < step.ClockSkew {
+			snap.Now = c.Clock.Ordered()
+			ok = r.Check(&t, &snap, n, mode.ReadOnly(), EveryMember)
+		}
+		if ok {
+			break
+		}
+		word.Backoff(failures)
+	}
+	if mode.Charges(t.Outcome()) && c.Capacity > 0 && !r.ChargeEach(&t, &snap, n, mode, EveryMember, call.Receipt) {
+		return step.Stale
+	}
+	call.By, call.Remaining, call.Wait, call.ResetAfter = &c.Members[t.Tightest], t.Remaining, t.Wait, t.ResetAfter
+	return t.Outcome()
+}
+
+// Check sets t to the members' answers, in a mode that does not write. It reports false after a conflict.
+func (r *Ref) Check(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scope Scope) bool {
+	*t = step.Tally{}
+	for i := range r.Rule.Members {
+		m := &r.Rule.Members[i]
+		if scope.skips(m) {
+			continue
+		}
+		outcome, remaining, wait, resetAfter := m.Algorithm.Step(m.Of(r.State), snap.Seen[i], snap.Now, n, mode)
+		if outcome == step.Conflict {
+			return false
+		}
+		t.Add(i, outcome == step.Refused, remaining, wait, resetAfter)
+		if t.Refused && mode&step.OutcomeOnly != 0 {
+			break
+		}
+	}
+	return true
+}
+
+// ChargeEach charges the members after a Check, and updates its tally t. If a member refuses after all, it
+// undoes the other charges. It reports false when Follow does.
+func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scope Scope, receipt *Receipt) bool {
+	c := r.Rule
+	var charged step.Tally
+	var chargedFor [MaxMembers]time.Duration
+	for i := range c.Members {
+		m, now := &c.Members[i], snap.Now
+		if scope.skips(m) {
+			continue
+		}
+		outcome, remaining, wait, resetAfter := m.Algorithm.Step(m.Of(r.State), snap.Seen[i], now, n, mode)
+		if outcome == step.Conflict {
+			retry := r.decideMember(m, n, mode)
+			outcome, remaining, wait, resetAfter, now = retry.Outcome, retry.Remaining, retry.Wait, retry.ResetAfter, retry.At
+		}
+		if outcome == step.Stale {
+			return false
+		}
+		if !mode.Charges(outcome) {
+			for j := 0; j < i && r.Rule == c; j++ {
+				if !scope.skips(&c.Members[j]) {
+					r.UndoMember(&c.Members[j], n, chargedFor[j])
+				}
+			}
+			t.Add(i, true, remaining, wait, resetAfter)
+			return true
+		}
+		c.Clock.NoteCharge(now)
+		chargedFor[i] = now + wait
+		if mode&step.OutcomeOnly == 0 {
+			charged.Add(i, outcome == step.Refused, remaining, wait, resetAfter)
+		}
+	}
+	if mode&step.OutcomeOnly == 0 {
+		// Field by field: a copy of the struct would wait for the stores above to finish.
+		t.Tightest, t.Refused, t.Remaining, t.Wait, t.ResetAfter = charged.Tightest, charged.Refused, charged.Remaining, charged.Wait, charged.ResetAfter
+	}
+	if receipt != nil {
+		*receipt = Receipt{rule: c, n: n, first: chargedFor[0], others: append(receipt.others[:0], chargedFor[1:len(c.Members)]...)}
+	}
+	return true
+}

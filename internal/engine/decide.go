@@ -1,0 +1,122 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/clock"
+	"github.com/sluice/sluice/internal/step"
+	"github.com/sluice/sluice/internal/word"
+)
+
+// Call holds the parameters and the results of one decision. It is passed down by pointer, since returning
+// a struct through each layer would cost as much as the decision.
+type Call struct {
+	Mode        step.Mode
+	RuleExpires time.Duration // from this time on the outcome is Stale; 0 for never
+	Receipt     *Receipt      // if not nil, it is filled in for an admission
+
+	By               *Member // the member that decided
+	Remaining        int64
+	Wait, ResetAfter time.Duration
+}
+
+func (c *Call) expired(now time.Duration) bool { return c.RuleExpires != 0 && now >= c.RuleExpires }
+
+// Decide decides a request for n units. A nil call means the mode Allow, with no other results. The outcome
+// is Refused or Admitted, or Stale if the key has been dropped or its rule has expired.
+//
+// This function is the fast path: one attempt, for a rule of one member, on any clock. Whatever that does
+// not decide goes to decideSlow.
+func (r *Ref) Decide(n int64, call *Call) (outcome step.Outcome) {
+	c := r.Rule
+	if uint64(n-1) >= c.fastPathMaxN {
+		return r.decideSlow(n, call)
+	}
+	seen := r.State[0].Load()
+
+	// This is c.Clock.Now with its common case inlined. The call alone would be a tenth of the time.
+	now, scaled := time.Duration(0), false
+	if c.usesCounter {
+		now, scaled = clock.Scale(clock.Counter())
+	}
+	if !scaled {
+		if now = c.Clock.Now(); now > step.Lifetime {
+			return r.decideSlow(n, call)
+		}
+	}
+
+	switch {
+	case seen == word.Moved:
+		return r.decideSlow(n, call)
+	case r.stripes != nil:
+		return r.decideStriped(seen, now, n, call)
+	case call == nil:
+		outcome = c.algorithm.TryAllow(r.State, seen, now, n)
+	case call.expired(now) || call.Receipt != nil:
+		return r.decideSlow(n, call)
+	default:
+		call.By = &c.Members[0]
+		outcome, call.Remaining, call.Wait, call.ResetAfter = c.algorithm.Step(r.State, seen, now, n, call.Mode)
+		// A refusal by so little may be due to an early reading of the clock. A forced charge is already made.
+		if outcome == step.Refused && call.Wait < step.ClockSkew && call.Mode&step.Force == 0 {
+			outcome = step.Unsure
+		}
+	}
+
+	if !outcome.Decided() {
+		if outcome == step.Conflict {
+			word.Backoff(1)
+		}
+		return r.decideSlow(n, call)
+	}
+	if !scaled && call.mode().Charges(outcome) {
+		c.Clock.NoteCharge(now)
+	}
+	return outcome
+}
+
+func (c *Call) mode() step.Mode {
+	if c == nil {
+		return step.Allow
+	}
+	return c.Mode
+}
+
+// decideSlow is Decide for every rule, cost and race.
+func (r *Ref) decideSlow(n int64, call *Call) step.Outcome {
+	if call == nil {
+		call = &Call{Mode: step.Allow}
+	}
+	if call.RuleExpires != 0 && call.expired(r.Rule.Clock.Now()) {
+		return step.Stale
+	}
+	if call.Mode&step.Force != 0 {
+		r.RecallLeases(r.State)
+	}
+	// Each attempt that ends Stale has followed the state to its new rule, or found that the key is gone.
+	outcome := step.Stale
+	for own := *r; own.Rule != nil && outcome == step.Stale; {
+		if len(own.Rule.Members) > 1 {
+			outcome = own.decideAll(n, call)
+		} else {
+			outcome = own.decideOne(n, call)
+		}
+	}
+	return outcome
+}
+
+func (r *Ref) decideOne(n int64, call *Call) step.Outcome {
+	c := r.Rule
+	result := r.decideMember(&c.Members[0], n, call.Mode)
+	if result.Outcome == step.Stale {
+		return step.Stale
+	}
+	if call.Mode.Charges(result.Outcome) {
+		c.Clock.NoteCharge(result.At)
+	}
+	if call.Receipt != nil {
+		*call.Receipt = Receipt{rule: c, n: n, first: result.At + result.Wait}
+	}
+	call.By, call.Remaining, call.Wait, call.ResetAfter = &c.Members[0], result.Remaining, result.Wait, result.ResetAfter
+	return result.Outcome
+}

@@ -1,0 +1,105 @@
+package rulecache
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/puzpuzpuz/xsync/v3"
+
+	"github.com/sluice/sluice/internal/spec"
+	"github.com/sluice/sluice/internal/sweep"
+	"github.com/sluice/sluice/sharded"
+)
+
+const (
+	entryBytes            = 128 // about what a key takes beside its text
+	sweepTimePerKey       = 100 * time.Nanosecond
+	evictOneIn      int64 = 16
+)
+
+// Cache is a [Resolver] with a map of its own, for a registry whose state is kept elsewhere. At its cap it
+// evicts arbitrary keys, which costs each of them only another lookup.
+type Cache[R spec.Rule, C any] struct {
+	*Resolver[R, C]
+	entries *xsync.MapOf[string, *entry[C]]
+	sweeper *sweep.Sweeper
+
+	maxKeys int // 0 to cap the bytes instead
+	bytes   atomic.Int64
+}
+
+type entry[C any] struct {
+	expiry Expiry
+	rule   *C
+}
+
+func (e *entry[C]) Expiry() *Expiry { return &e.expiry }
+func (e *entry[C]) Rule() *C        { return e.rule }
+
+// NewCache returns a cache of at most maxKeys keys. If that is 0, it holds as many as fit in 256 MiB.
+func NewCache[R spec.Rule, C any](config Config[R, C], maxKeys int) *Cache[R, C] {
+	c := &Cache[R, C]{entries: xsync.NewMapOf[string, *entry[C]](), maxKeys: maxKeys}
+	c.Resolver = NewResolver(config, c)
+	c.sweeper = sweep.New(config.Clock, sweepTimePerKey, c.entries.Size, func(now time.Duration) {
+		c.drop(func(key string, e *entry[C]) bool { return c.MayDrop(key, &e.expiry, now) })
+	})
+	return c
+}
+
+// Rule returns the key's rule, after calling ruleFor if that is due.
+func (c *Cache[R, C]) Rule(ctx context.Context, key string) (*C, error) {
+	c.sweeper.SweepIfDue()
+	return c.Resolve(ctx, key)
+}
+
+// Load implements [Entries].
+func (c *Cache[R, C]) Load(key string) Entry[C] {
+	if e, held := c.entries.Load(key); held {
+		return e
+	}
+	return nil
+}
+
+// Store implements [Entries].
+func (c *Cache[R, C]) Store(key string, rule *C, setExpiry func(*Expiry)) error {
+	if _, held := c.entries.Load(key); !held && c.full() {
+		count := int64(0)
+		c.drop(func(string, *entry[C]) bool { count++; return count%evictOneIn == 1 })
+	}
+	e := &entry[C]{rule: rule}
+	setExpiry(&e.expiry)
+	if _, replaced := c.entries.LoadAndStore(strings.Clone(key), e); !replaced {
+		c.bytes.Add(entryBytes + int64(len(key)))
+	}
+	c.sweeper.Arm()
+	return nil
+}
+
+// Expiries implements [Entries].
+func (c *Cache[R, C]) Expiries(yield func(*Expiry) bool) {
+	c.entries.Range(func(_ string, e *entry[C]) bool { return yield(&e.expiry) })
+}
+
+func (c *Cache[R, C]) full() bool {
+	if c.maxKeys > 0 {
+		return c.entries.Size() >= c.maxKeys
+	}
+	return c.bytes.Load() >= sharded.DefaultMaxBytes
+}
+
+func (c *Cache[R, C]) drop(wanted func(string, *entry[C]) bool) {
+	for key, e := range c.entries.Range {
+		if !wanted(key, e) {
+			continue
+		}
+		// Store may have replaced the entry since it was checked.
+		c.entries.Compute(key, func(current *entry[C], held bool) (_ *entry[C], remove bool) {
+			if current == e {
+				c.bytes.Add(-entryBytes - int64(len(key)))
+			}
+			return current, !held || current == e
+		})
+	}
+}
