@@ -109,6 +109,9 @@ func (s Spec) WithDefaults() Spec {
 	return s
 }
 
+// Blocks reports whether the rule admits nothing, as Blocked.
+func (s Spec) Blocks() bool { return s.Kind.Stateless() && s.Capacity == 0 }
+
 // Rule returns the sluice.Rule that s describes. Fields that the rule lacks are ignored.
 func (s Spec) Rule() Rule { return s.Kind.toRule(s) }
 
