@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -57,8 +58,9 @@ type Kind struct {
 	// algorithm's clock reads 0.
 	New func(s Spec, origin time.Time) (step.Provider, error)
 
-	toSpec func(Rule) (Spec, bool)
-	toRule func(Spec) Rule
+	ruleType reflect.Type
+	toSpec   func(Rule) (Spec, bool)
+	toRule   func(Spec) Rule
 }
 
 // Stateless reports whether the rule's answers depend on no state, as those of Unlimited and Blocked.
@@ -68,6 +70,7 @@ var kinds []*Kind
 
 // Define adds the row for the rule type R to the table. Call it only while package sluice is initialised.
 func Define[R Rule](kind Kind, toSpec func(R) Spec, toRule func(Spec) R) {
+	kind.ruleType = reflect.TypeFor[R]()
 	kind.toRule = func(s Spec) Rule { return toRule(s) }
 	kind.toSpec = func(rule Rule) (s Spec, ok bool) {
 		typed, ok := rule.(R)
@@ -82,6 +85,18 @@ func Define[R Rule](kind Kind, toSpec func(R) Spec, toRule func(Spec) R) {
 
 // Kinds returns the table, which the caller must not change.
 func Kinds() []*Kind { return kinds }
+
+// KindOf returns the rule's row, or nil if it has none. It is much cheaper than [Of], so it suits code that
+// runs for every request.
+func KindOf(rule Rule) *Kind {
+	ruleType := reflect.TypeOf(rule)
+	for _, kind := range kinds {
+		if kind.ruleType == ruleType {
+			return kind
+		}
+	}
+	return nil
+}
 
 // AsWritten returns the rule's Spec, with 0 in each field that the rule leaves to its default. It reports
 // false for an All, for nil, and for any type that is not in the table.
