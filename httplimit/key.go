@@ -25,7 +25,7 @@ func ByHeader(name string) Key {
 	case "Host": // net/http moves this one out of the header
 		return ByFunc(func(r *http.Request) string { return r.Host })
 	}
-	return Key{admit.ByValue(func(r request) string { return first(r.Header[name]) })}
+	return Key{admit.ByValue(func(r request) string { return admit.First(r.Header[name]) })}
 }
 
 // ByRoute keys by the pattern that matches the request, such as "GET /verify/{id}". It works inside
@@ -77,10 +77,3 @@ func Join(parts ...Key) Key {
 // Registry's ruleFor. It reports false for an address, a [Join], and a value over 1,024 bytes, of
 // which the store sees only a digest.
 func KeyValue(key string) (value string, ok bool) { return admit.Value(key) }
-
-func first(values []string) string {
-	if len(values) == 0 {
-		return ""
-	}
-	return values[0]
-}

@@ -30,9 +30,8 @@ func Middleware(store sluice.Store, opts ...Option) func(http.Handler) http.Hand
 
 // Limiter is what stands behind [Middleware]. It is safe for concurrent use.
 type Limiter struct {
-	guard   *admit.Guard[request]
-	headers *headerWriter
-	refuse  func(http.ResponseWriter, *http.Request, sluice.Decision)
+	guard  *admit.Guard[request]
+	refuse func(http.ResponseWriter, *http.Request, sluice.Decision)
 }
 
 // request is what keys and hooks are given.
@@ -45,7 +44,8 @@ type request struct {
 
 // New returns a Limiter, or what is wrong with store or an option.
 func New(store sluice.Store, opts ...Option) (*Limiter, error) {
-	c := config{Config: admit.NewConfig[request](store), forwardedHeader: "X-Forwarded-For", headers: AllHeaders}
+	c := config{Config: admit.NewConfig[request](store), forwardedHeader: "X-Forwarded-For"}
+	c.Headers = admit.Headers(AllHeaders)
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&c)
@@ -57,7 +57,7 @@ func New(store sluice.Store, opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, fmt.Errorf("httplimit: %w", err)
 	}
-	return &Limiter{guard: guard, headers: newHeaderWriter(c.headers), refuse: c.refuse}, nil
+	return &Limiter{guard: guard, refuse: c.refuse}, nil
 }
 
 // Wrap returns a handler that passes admitted requests to next, with the same ResponseWriter.
@@ -84,7 +84,7 @@ func (l *Limiter) admit(w http.ResponseWriter, r request) bool {
 	var decision sluice.Decision
 	switch l.guard.Admit(r.Context(), r, client, &decision) {
 	case admit.Allowed:
-		l.headers.allowed(w.Header(), &decision)
+		l.report(w.Header(), &decision)
 		return true
 	case admit.Waived:
 		return true
@@ -100,16 +100,14 @@ func (l *Limiter) admit(w http.ResponseWriter, r request) bool {
 var refusalBody = []byte(http.StatusText(http.StatusTooManyRequests) + "\n")
 
 func (l *Limiter) answerRefusal(w http.ResponseWriter, r *http.Request, decision *sluice.Decision) {
-	header, a := w.Header(), borrowArena()
-	l.headers.refused(header, a, decision)
-	plainText := a.field("text/plain; charset=utf-8")
-	a.release()
+	header := w.Header()
+	l.report(header, decision)
 	if l.refuse != nil {
 		l.refuse(w, r, *decision)
 		return
 	}
 	// Under a flood this is the hot path, and http.Error would cost as much as all the rest.
-	header["Content-Type"] = plainText
+	header["Content-Type"] = []string{"text/plain; charset=utf-8"}
 	delete(header, "Content-Length")
 	w.WriteHeader(http.StatusTooManyRequests)
 	_, _ = w.Write(refusalBody) // a client that has gone needs no answer

@@ -16,7 +16,6 @@ type config struct {
 	admit.Config[request]
 
 	forwardedHeader string
-	headers         Headers
 	refuse          func(http.ResponseWriter, *http.Request, sluice.Decision)
 }
 
@@ -89,7 +88,7 @@ func WithNAT64Prefixes(prefixes ...netip.Prefix) Option {
 // WithHeaders chooses the headers that tell clients of their quota. The default is [AllHeaders].
 // Retry-After goes out regardless.
 func WithHeaders(headers Headers) Option {
-	return func(c *config) { c.headers = headers }
+	return func(c *config) { c.Headers = admit.Headers(headers) }
 }
 
 // WithRefusalHandler answers refused requests. The headers are already set; refuse writes the

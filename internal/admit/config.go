@@ -32,6 +32,7 @@ type Config[R any] struct {
 	Exempt         []func(R) bool
 	ExemptNetworks []netip.Prefix
 
+	Headers  Headers
 	Shadow   bool
 	FailOpen bool
 

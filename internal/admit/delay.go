@@ -5,7 +5,14 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spec"
 )
+
+// canDelay reports whether decision has a Delay, or comes from a rule that could give the next request one.
+func canDelay(decision *sluice.Decision) bool {
+	kind := spec.KindOf(decision.Rule)
+	return decision.Delay > 0 || kind != nil && kind.Delays
+}
 
 // refuseIfLate turns an allowed decision into a refusal if its Delay outlasts ctx. Were such
 // requests queued, an overloaded queue would stay full of places that nobody lives to use.

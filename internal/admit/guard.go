@@ -27,6 +27,7 @@ const (
 type Guard[R any] struct {
 	config          Config[R]
 	proxies, exempt addrkey.Networks
+	policies        policyCache
 
 	errors, shadowed *throttledLog
 	warnedOfProxy    atomic.Bool
@@ -96,7 +97,7 @@ func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision
 		return g.failed(ctx, request, err)
 	}
 
-	if _, leaky := decision.Rule.(sluice.LeakyBucket); (leaky || decision.Delay > 0) && !g.queues.Load() {
+	if !g.queues.Load() && canDelay(decision) {
 		g.queues.Store(true)
 	}
 	if decision.Allowed && decision.Delay > 0 && refuseIfLate(ctx, decision) {
