@@ -43,42 +43,6 @@ func sleep(ctx context.Context, decision *sluice.Decision) bool {
 	}
 }
 
-// takeAllWithUndos is [sluice.TakeAll]. If the request is allowed, the undos take it back.
-func takeAllWithUndos(ctx context.Context, claims []sluice.Claim) (sluice.Decision, []sluice.Undo, error) {
-	keepers := make([]undoKeeper, len(claims))
-	for i := range claims {
-		keepers[i].Store = claims[i].Store
-		claims[i].Store = &keepers[i]
-	}
-	decision, err := sluice.TakeAll(ctx, claims...)
-	if err != nil || decision.Delay == 0 {
-		return decision, nil, err
-	}
-	undos := make([]sluice.Undo, len(keepers))
-	for i := range keepers {
-		undos[i] = keepers[i].undo
-	}
-	return decision, undos, nil
-}
-
-// undoKeeper is a Store that keeps the Undo of the one charge made through it.
-type undoKeeper struct {
-	sluice.Store
-
-	undo sluice.Undo
-}
-
-func (k *undoKeeper) Take(ctx context.Context, key string, n int64) (sluice.Decision, error) {
-	decision, _, err := k.TakeWithUndo(ctx, key, n)
-	return decision, err
-}
-
-func (k *undoKeeper) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
-	decision, undo, err := sluice.TakeWithUndo(ctx, k.Store, key, n)
-	k.undo = undo
-	return decision, undo, err
-}
-
 // RoundUp returns d in whole units, so that a client who waits that long is never early.
 func RoundUp(d, unit time.Duration) int64 {
 	if d <= 0 {

@@ -85,13 +85,13 @@ func isInternal(ip netip.Addr) bool {
 // Admit charges request to every limit or to none, and sleeps out its Delay. The Decision goes to
 // *decision, as returning it through each layer would cost more than making it.
 func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision *sluice.Decision) Outcome {
-	var undos []sluice.Undo
+	var undo sluice.Undo
 	var err error
 	if limits := g.config.Limits; len(limits) == 1 && !g.queues.Load() {
 		limit := &limits[0]
 		*decision, err = limit.Store.Take(ctx, limit.Key(request, client), limit.cost(request, g.cost(request)))
 	} else {
-		*decision, undos, err = g.takeAll(ctx, request, client)
+		*decision, undo, err = g.takeAll(ctx, request, client)
 	}
 	if err != nil {
 		return g.failed(ctx, request, err)
@@ -101,7 +101,7 @@ func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision
 		g.queues.Store(true)
 	}
 	if decision.Allowed && decision.Delay > 0 && refuseIfLate(ctx, decision) {
-		g.undo(ctx, request, undos)
+		g.undo(ctx, request, undo)
 	}
 	if g.config.OnDecision != nil {
 		g.config.OnDecision(request, *decision)
@@ -115,7 +115,7 @@ func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision
 	case !decision.Allowed:
 		return Refused
 	case decision.Delay > 0 && !sleep(ctx, decision):
-		g.undo(ctx, request, undos)
+		g.undo(ctx, request, undo)
 		return Abandoned
 	}
 	return Allowed
@@ -135,21 +135,23 @@ func (l *Limit[R]) cost(request R, usual int64) int64 {
 	return l.Cost(request)
 }
 
-func (g *Guard[R]) takeAll(ctx context.Context, request R, client string) (sluice.Decision, []sluice.Undo, error) {
+func (g *Guard[R]) takeAll(ctx context.Context, request R, client string) (sluice.Decision, sluice.Undo, error) {
 	var few [4]sluice.Claim
 	claims, usual := few[:0], g.cost(request)
 	for i := range g.config.Limits {
 		limit := &g.config.Limits[i]
 		claims = append(claims, sluice.Claim{Store: limit.Store, Key: limit.Key(request, client), N: limit.cost(request, usual)})
 	}
-	return takeAllWithUndos(ctx, claims)
+	return sluice.TakeAllWithUndo(ctx, claims...)
 }
 
-func (g *Guard[R]) undo(ctx context.Context, request R, undos []sluice.Undo) {
-	for _, undo := range undos {
-		if err := undo(context.WithoutCancel(ctx)); err != nil {
-			g.report(ctx, request, err)
-		}
+// undo takes a charge back. The Undo is nil if the charge was made before [Guard.delays] was set.
+func (g *Guard[R]) undo(ctx context.Context, request R, undo sluice.Undo) {
+	if undo == nil {
+		return
+	}
+	if err := undo(ctx); err != nil {
+		g.report(ctx, request, err)
 	}
 }
 
