@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -16,7 +17,7 @@ import (
 	"github.com/sluice/sluice/grpclimit"
 )
 
-// try serves on loopback, makes n calls, and prints the status of the last.
+// try serves on loopback, makes n calls, and prints the error of the last.
 func try(server *grpc.Server, n int, opts ...grpc.DialOption) {
 	ctx := context.Background()
 	listener := sluice.Must(new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0"))
@@ -31,7 +32,7 @@ func try(server *grpc.Server, n int, opts ...grpc.DialOption) {
 	for range n {
 		_, err = healthpb.NewHealthClient(conn).Check(ctx, &healthpb.HealthCheckRequest{})
 	}
-	fmt.Println(status.Code(err))
+	fmt.Println(err)
 }
 
 func newStore(limit int64, per time.Duration) sluice.Store {
@@ -46,20 +47,32 @@ func Example() {
 		grpc.ChainStreamInterceptor(grpclimit.StreamServerInterceptor(store)))
 
 	try(server, 11)
-	// Output: ResourceExhausted
+	// Output: rpc error: code = ResourceExhausted desc = rate limit exceeded
 }
 
 func ExampleNew() {
-	plans, peers, messages := newStore(100, time.Hour), newStore(2, time.Hour), newStore(1000, time.Second)
+	plans, addresses, messages := newStore(100, time.Hour), newStore(2, time.Hour), newStore(1000, time.Second)
 
 	limiter := sluice.Must(grpclimit.New(plans,
 		grpclimit.WithKey(grpclimit.ByMetadata("x-api-key")),
-		grpclimit.WithLimit(peers, grpclimit.ByPeer()),
-		grpclimit.WithMessageLimit(messages, grpclimit.ByPeer())))
+		grpclimit.WithLimit(addresses, grpclimit.ByAddress()),
+		grpclimit.WithMessageLimit(messages, grpclimit.ByAddress())))
 	server := grpc.NewServer(limiter.ServerOptions()...)
 
 	try(server, 3)
-	// Output: ResourceExhausted
+	// Output: rpc error: code = ResourceExhausted desc = rate limit exceeded
+}
+
+func ExampleWithRefusalHandler() {
+	store := newStore(1, time.Hour)
+
+	limiter := sluice.Must(grpclimit.New(store,
+		grpclimit.WithRefusalHandler(func(_ context.Context, method string, d sluice.Decision) error {
+			return status.Errorf(codes.ResourceExhausted, "%s is over %v", method, d.Rule)
+		})))
+
+	try(grpc.NewServer(limiter.ServerOptions()...), 2)
+	// Output: rpc error: code = ResourceExhausted desc = /grpc.health.v1.Health/Check is over token-bucket 1/h
 }
 
 func Example_retry() {
@@ -70,5 +83,5 @@ func Example_retry() {
 		"retryableStatusCodes": ["RESOURCE_EXHAUSTED"]}}]}`)
 
 	try(server, 3, retry)
-	// Output: OK
+	// Output: <nil>
 }

@@ -16,14 +16,16 @@ import (
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/grpclimit"
 )
 
 const (
-	loopback    = "127.0.0.1"
-	unaryMethod = testpb.TestService_EmptyCall_FullMethodName
+	loopback     = "127.0.0.1"
+	unaryMethod  = testpb.TestService_EmptyCall_FullMethodName
+	streamMethod = testpb.TestService_StreamingInputCall_FullMethodName
 
 	// The policy's own back-off is far too short: only the pushback can make the one retry pass.
 	retryOnce = `{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 2, "initialBackoff": "0.001s",
@@ -38,7 +40,7 @@ func (service) EmptyCall(context.Context, *testpb.Empty) (*testpb.Empty, error) 
 	return &testpb.Empty{}, nil
 }
 
-// StreamingInputCall counts the messages. Like a careless handler, it takes any error for the end.
+// StreamingInputCall counts the messages. It treats any error as the end of the stream, as a careless handler would.
 func (service) StreamingInputCall(stream testpb.TestService_StreamingInputCallServer) error {
 	var count int32
 	for {
@@ -56,6 +58,19 @@ func serve(t *testing.T, serverOptions []grpc.ServerOption, dialOptions ...grpc.
 	t.Helper()
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", loopback+":0")
 	require.NoError(t, err)
+	return serveOn(t, listener, serverOptions, dialOptions...)
+}
+
+// serveInMemory is serve for a synctest bubble, in which time cannot advance while a socket is being read.
+func serveInMemory(t *testing.T, serverOptions []grpc.ServerOption, dialOptions ...grpc.DialOption) caller {
+	t.Helper()
+	listener := bufconn.Listen(1 << 16)
+	dial := grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) })
+	return serveOn(t, listener, serverOptions, append(dialOptions, dial)...)
+}
+
+func serveOn(t *testing.T, listener net.Listener, serverOptions []grpc.ServerOption, dialOptions ...grpc.DialOption) caller {
+	t.Helper()
 	server := grpc.NewServer(serverOptions...)
 	testpb.RegisterTestServiceServer(server, service{})
 	go func() { _ = server.Serve(listener) }()
@@ -75,18 +90,19 @@ func limits(t *testing.T, store sluice.Store, opts ...grpclimit.Option) []grpc.S
 	return limiter.ServerOptions()
 }
 
-// reply is what a client learns of a call.
+// reply is what a client sees of a call.
 type reply struct {
 	code      codes.Code
 	message   string
 	retryInfo time.Duration
 	pushback  []string
+	quota     metadata.MD
 	received  int32
 }
 
 func replyOf(err error, trailer metadata.MD) reply {
 	s := status.Convert(err)
-	r := reply{code: s.Code(), message: s.Message(), pushback: trailer.Get("grpc-retry-pushback-ms")}
+	r := reply{code: s.Code(), message: s.Message(), pushback: trailer.Get("grpc-retry-pushback-ms"), quota: quotaIn(trailer)}
 	for _, detail := range s.Details() {
 		if info, ok := detail.(*errdetails.RetryInfo); ok {
 			r.retryInfo = info.GetRetryDelay().AsDuration()

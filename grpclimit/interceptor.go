@@ -1,8 +1,10 @@
-// Package grpclimit limits the calls that a gRPC server takes.
+// Package grpclimit limits the calls that a gRPC server accepts. It has the options of httplimit, and
+// can also limit the messages of a stream.
 //
-// With no options each client address has its own quota. A refusal is RESOURCE_EXHAUSTED, with a
-// RetryInfo detail and the pushback trailer that gRPC's own retries obey. A store's error is
-// UNAVAILABLE. A LeakyBucket's Delay is slept before the handler runs.
+// With no options each client address has its own quota. A refused call fails as RESOURCE_EXHAUSTED,
+// with a RetryInfo detail and the pushback trailer that gRPC's own retries obey. If a store returns an
+// error, the call fails as UNAVAILABLE. Under a LeakyBucket, a call waits for its Delay before the
+// handler runs.
 package grpclimit
 
 import (
@@ -10,16 +12,11 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"strconv"
-	"time"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
@@ -27,7 +24,7 @@ import (
 )
 
 // UnaryServerInterceptor limits unary calls by store. If store or an option is invalid, it logs why
-// and fails every call as UNAVAILABLE. Use [New] to have that error at start-up.
+// and fails every call as UNAVAILABLE. Use [New] to get that error at start-up.
 func UnaryServerInterceptor(store sluice.Store, opts ...Option) grpc.UnaryServerInterceptor {
 	limiter, err := New(store, opts...)
 	if err != nil {
@@ -53,28 +50,27 @@ func StreamServerInterceptor(store sluice.Store, opts ...Option) grpc.StreamServ
 
 func logInvalid(err error) { slog.Error("sluice: every call will fail as UNAVAILABLE", "error", err) }
 
-// Limiter has both interceptors. It is safe for concurrent use.
+// Limiter provides both interceptors. It is safe for concurrent use.
 type Limiter struct {
 	calls    *admit.Guard[call]
 	messages *admit.Guard[call] // nil if messages are not limited
+	refuse   func(context.Context, string, sluice.Decision) error
 }
 
-// call is what keys and hooks are given.
+// call is the argument of keys, costs and hooks.
 type call struct {
 	ctx    context.Context
 	method string
 }
 
-// New returns a Limiter, or what is wrong with store or an option.
+// metadata ignores the case of name.
+func (c call) metadata(name string) []string { return metadata.ValueFromIncomingContext(c.ctx, name) }
+
+// New returns a Limiter, or an error if store or an option is invalid.
 func New(store sluice.Store, opts ...Option) (*Limiter, error) {
-	c := config{Config: admit.NewConfig[call](store)}
-	c.Forwarded = func(c call) []string { return metadata.ValueFromIncomingContext(c.ctx, "x-forwarded-for") }
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&c)
-		}
-	}
-	var l Limiter
+	c := config{Config: admit.NewConfig(store, call.metadata)}
+	admit.Apply(&c, opts)
+	l := &Limiter{refuse: c.refuse}
 	var err error
 	if l.calls, err = admit.New(c.Config); err != nil {
 		return nil, fmt.Errorf("grpclimit: %w", err)
@@ -85,7 +81,7 @@ func New(store sluice.Store, opts ...Option) (*Limiter, error) {
 			return nil, fmt.Errorf("grpclimit: message %w", err)
 		}
 	}
-	return &l, nil
+	return l, nil
 }
 
 // ServerOptions installs both interceptors: grpc.NewServer(limiter.ServerOptions()...).
@@ -96,12 +92,16 @@ func (l *Limiter) ServerOptions() []grpc.ServerOption {
 // Unary is a [grpc.UnaryServerInterceptor].
 func (l *Limiter) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	c := call{ctx: ctx, method: info.FullMethod}
-	if client, limited := l.calls.Client(c, peerOf(ctx)); limited {
-		if err := charge(l.calls, c, client); err != nil {
-			return nil, err
-		}
+	client, limited := l.calls.Client(c, peerOf(ctx))
+	if !limited {
+		return handler(ctx, req)
 	}
-	return handler(ctx, req)
+	var response any
+	r := l.charge(l.calls, c, client)
+	if r.err == nil {
+		response, r.err = handler(ctx, req)
+	}
+	return response, r.finish(ctx)
 }
 
 // Stream is a [grpc.StreamServerInterceptor].
@@ -111,13 +111,38 @@ func (l *Limiter) Stream(srv any, stream grpc.ServerStream, info *grpc.StreamSer
 	if !limited {
 		return handler(srv, stream)
 	}
-	if err := charge(l.calls, c, client); err != nil {
-		return err
+	r := l.charge(l.calls, c, client)
+	switch {
+	case r.err != nil:
+	case l.messages == nil:
+		r.err = handler(srv, stream)
+	default:
+		wrapped := &limitedStream{ServerStream: stream, limiter: l, call: c, client: client}
+		r.err = handler(srv, wrapped)
+		if failure := wrapped.failure.Load(); failure != nil {
+			r = *failure
+		}
 	}
-	if l.messages == nil {
-		return handler(srv, stream)
+	return r.finish(c.ctx)
+}
+
+// charge returns a reply with no error if c may go ahead.
+func (l *Limiter) charge(guard *admit.Guard[call], c call, client string) (r reply) {
+	var decision sluice.Decision
+	switch guard.Admit(c.ctx, c, client, &decision) {
+	case admit.Allowed:
+		if guard == l.calls { // an allowed message is not reported
+			r.trailer = l.trailerOf(&decision)
+		}
+	case admit.Refused:
+		r.trailer, r.err = l.trailerOf(&decision), l.refusalError(c, &decision)
+	case admit.Failed:
+		r.err = errUnavailable
+	case admit.Ended:
+		r.err = status.FromContextError(c.ctx.Err()).Err()
+	case admit.Bypassed:
 	}
-	return serveLimited(srv, &limitedStream{ServerStream: stream, guard: l.messages, call: c, client: client}, handler)
+	return r
 }
 
 func peerOf(ctx context.Context) addrkey.Address {
@@ -129,49 +154,4 @@ func peerOf(ctx context.Context) addrkey.Address {
 		return addrkey.From(tcp.AddrPort().Addr())
 	}
 	return addrkey.Parse(p.Addr.String())
-}
-
-const (
-	pushbackTrailer = "grpc-retry-pushback-ms"
-	neverRetry      = "-1"
-)
-
-var (
-	errUnavailable = status.Error(codes.Unavailable, "rate limiter unavailable")
-	errNeverFits   = status.Error(codes.ResourceExhausted, "rate limit exceeded; retrying will not help")
-	exhausted      = status.New(codes.ResourceExhausted, "rate limit exceeded")
-)
-
-// charge returns nil if c may go ahead, or else the status to end it with.
-func charge(guard *admit.Guard[call], c call, client string) error {
-	var decision sluice.Decision
-	switch guard.Admit(c.ctx, c, client, &decision) {
-	case admit.Refused:
-		return refuse(c.ctx, decision.RetryAfter)
-	case admit.Failed:
-		return errUnavailable
-	case admit.Abandoned:
-		return status.FromContextError(c.ctx.Err()).Err()
-	case admit.Allowed, admit.Waived:
-	}
-	return nil
-}
-
-// refuse sets no header: a client retries only a reply that is trailers alone.
-func refuse(ctx context.Context, wait time.Duration) error {
-	if wait == sluice.Never {
-		pushBack(ctx, neverRetry)
-		return errNeverFits
-	}
-	pushBack(ctx, strconv.FormatInt(admit.RoundUp(wait, time.Millisecond), 10))
-	detailed, err := exhausted.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)})
-	if err != nil {
-		return exhausted.Err()
-	}
-	return detailed.Err()
-}
-
-func pushBack(ctx context.Context, milliseconds string) {
-	// This fails only where there is no stream left to answer on.
-	_ = grpc.SetTrailer(ctx, metadata.MD{pushbackTrailer: {milliseconds}})
 }

@@ -45,18 +45,19 @@ func TestARefusalHasRetryInfoAndPushback(t *testing.T) {
 	assert.Equal(t, want, c.stream(t.Context(), 3))
 }
 
-func TestAClientWithARetryPolicyComesBackAfterThePushback(t *testing.T) {
-	var refused atomic.Int64
-	c := serve(t, limits(t, admittest.Store(t, "token-bucket 1/500ms"), grpclimit.WithDecisionHook(func(_ context.Context, _ string, d sluice.Decision) {
-		if !d.Allowed {
-			refused.Add(1)
-		}
-	})), grpc.WithDefaultServiceConfig(retryOnce))
-	for range 2 {
-		assert.Equal(t, codes.OK, c.unary(t.Context()).code)
-		assert.Equal(t, reply{received: 2}, c.stream(t.Context(), 2))
+func TestAClientWithARetryPolicyRetriesAfterThePushback(t *testing.T) {
+	for _, headers := range []grpclimit.Headers{grpclimit.NoHeaders, grpclimit.AllHeaders} {
+		synctest.Test(t, func(t *testing.T) {
+			c := serveInMemory(t, limits(t, admittest.Store(t, "token-bucket 1/500ms"), grpclimit.WithHeaders(headers)),
+				grpc.WithDefaultServiceConfig(retryOnce))
+			start := time.Now()
+			for range 2 {
+				assert.Equal(t, codes.OK, c.unary(t.Context()).code)
+				assert.EqualValues(t, 2, c.stream(t.Context(), 2).received)
+			}
+			assert.Equal(t, 3*500*time.Millisecond, time.Since(start))
+		})
 	}
-	assert.Positive(t, refused.Load(), "no call had to retry")
 }
 
 func TestACallThatCanNeverFitIsNotRetried(t *testing.T) {
@@ -79,12 +80,13 @@ func TestKeys(t *testing.T) {
 		want   string
 	}{
 		{nil, loopback},
+		{grpclimit.WithKey(grpclimit.ByPeer()), loopback},
 		{grpclimit.WithKey(grpclimit.ByMethod()), unaryMethod},
 		{grpclimit.WithKey(apiKey), "k1"},
 		{grpclimit.WithKey(grpclimit.ByMetadata("absent")), loopback},
 		{grpclimit.WithKey(grpclimit.ByMetadata("x-forwarded-for")), "~=198.51.100.7"},
 		{grpclimit.WithKey(grpclimit.Global()), "~global"},
-		{grpclimit.WithKey(grpclimit.Join(apiKey, grpclimit.ByPeer())), "~2:k1~9:" + loopback},
+		{grpclimit.WithKey(grpclimit.Join(apiKey, grpclimit.ByAddress())), "~2:k1~9:" + loopback},
 		{grpclimit.WithKey(grpclimit.ByFunc(func(_ context.Context, method string) string { return method[:5] })), "/grpc"},
 		{grpclimit.WithTrustedProxies(netip.MustParsePrefix("127.0.0.0/8")), "198.51.100.7"},
 		{grpclimit.WithIPv4Prefix(8), "127.0.0.0/8"},
@@ -96,7 +98,7 @@ func TestKeys(t *testing.T) {
 	}
 }
 
-func TestPeersOfOtherKinds(t *testing.T) {
+func TestTheKeyOfEachTypeOfPeer(t *testing.T) {
 	store := admittest.Allowing()
 	interceptor := grpclimit.UnaryServerInterceptor(store, grpclimit.WithTrustedUnixSocket(), grpclimit.WithIPv6Prefix(56),
 		grpclimit.WithNAT64Prefixes(netip.MustParsePrefix("3fff::/96")))
@@ -113,7 +115,7 @@ func TestPeersOfOtherKinds(t *testing.T) {
 	assert.Equal(t, []string{"2001:db8:1:200::/56", "192.0.2.2", "192.0.2.1", "198.51.100.7", "unknown"}, store.Keys())
 }
 
-func TestARefusalSpendsNoOtherLimit(t *testing.T) {
+func TestARefusalChargesNoOtherLimit(t *testing.T) {
 	peers := admittest.Frozen(t, "fixed-window 10/m")
 	c := serve(t, limits(t, peers, grpclimit.WithLimit(admittest.Frozen(t, "fixed-window 1/m"), grpclimit.ByMethod())))
 	assert.Equal(t, codes.OK, c.unary(t.Context()).code)
@@ -128,24 +130,24 @@ func TestExemptionsAndShadowModeCoverMessagesToo(t *testing.T) {
 		grpclimit.WithExemptNetworks(netip.MustParsePrefix("127.0.0.0/8")),
 		grpclimit.WithShadowMode(),
 	} {
-		c := serve(t, limits(t, blocked, option, grpclimit.WithMessageLimit(blocked, grpclimit.ByPeer()), grpclimit.WithLogger(new(admittest.Log).Logger())))
+		c := serve(t, limits(t, blocked, option, grpclimit.WithMessageLimit(blocked, grpclimit.ByAddress()), grpclimit.WithLogger(new(admittest.Log).Logger())))
 		assert.Equal(t, reply{}, c.unary(t.Context()))
 		assert.Equal(t, reply{received: 2}, c.stream(t.Context(), 2))
 	}
 }
 
 func TestAStoreErrorIsUnavailableWithoutItsText(t *testing.T) {
-	heard := make(chan error, 1)
-	hook := grpclimit.WithErrorHook(func(_ context.Context, _ string, err error) { heard <- err })
-	broken := &admittest.Script{Err: admittest.ErrSecret}
+	reported := make(chan error, 1)
+	hook := grpclimit.WithErrorHook(func(_ context.Context, _ string, err error) { reported <- err })
+	broken := &admittest.Stub{Err: admittest.ErrSecret}
 
 	assert.Equal(t, reply{code: codes.Unavailable, message: "rate limiter unavailable"}, serve(t, limits(t, broken, hook)).unary(t.Context()))
-	require.ErrorIs(t, <-heard, admittest.ErrSecret)
+	require.ErrorIs(t, <-reported, admittest.ErrSecret)
 	assert.Equal(t, reply{}, serve(t, limits(t, broken, hook, grpclimit.WithFailOpen())).unary(t.Context()))
-	require.ErrorIs(t, <-heard, admittest.ErrSecret)
+	require.ErrorIs(t, <-reported, admittest.ErrSecret)
 }
 
-func TestDelayIsHonoured(t *testing.T) {
+func TestACallWaitsForItsDelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		interceptor := grpclimit.UnaryServerInterceptor(admittest.Store(t, "leaky-bucket 1/s capacity=5"))
@@ -154,23 +156,23 @@ func TestDelayIsHonoured(t *testing.T) {
 			assert.Equal(t, time.Duration(i)*time.Second, time.Since(start))
 		}
 
-		hurried, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		shortDeadline, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		assert.Equal(t, codes.ResourceExhausted, intercept(hurried, interceptor))
+		assert.Equal(t, codes.ResourceExhausted, intercept(shortDeadline, interceptor))
 
-		fickle, hangUp := context.WithCancel(t.Context())
-		time.AfterFunc(100*time.Millisecond, hangUp)
-		assert.Equal(t, codes.Canceled, intercept(fickle, interceptor))
+		cancelled, cancelCall := context.WithCancel(t.Context())
+		time.AfterFunc(100*time.Millisecond, cancelCall)
+		assert.Equal(t, codes.Canceled, intercept(cancelled, interceptor))
 		assert.Equal(t, 2100*time.Millisecond, time.Since(start))
 
 		assert.Equal(t, codes.OK, intercept(t.Context(), interceptor))
-		assert.Equal(t, 3*time.Second, time.Since(start), "neither kept its place")
+		assert.Equal(t, 3*time.Second, time.Since(start), "both charges were undone")
 	})
 }
 
 func TestAMessageOverTheLimitFailsTheStream(t *testing.T) {
 	messages := admittest.Frozen(t, "fixed-window 5/m")
-	c := serve(t, limits(t, admittest.Allowing(), grpclimit.WithMessageLimit(messages, grpclimit.ByPeer()),
+	c := serve(t, limits(t, admittest.Allowing(), grpclimit.WithMessageLimit(messages, grpclimit.ByAddress()),
 		grpclimit.WithCost(func(context.Context, string) int64 { return 100 })))
 	assert.Equal(t, reply{received: 3}, c.stream(t.Context(), 3))
 	assert.Equal(t, reply{}, c.unary(t.Context()))
@@ -183,15 +185,18 @@ func TestAMessageOverTheLimitFailsTheStream(t *testing.T) {
 }
 
 func TestALeakyBucketPacesMessages(t *testing.T) {
-	c := serve(t, limits(t, admittest.Allowing(), grpclimit.WithMessageLimit(admittest.Store(t, "leaky-bucket 100/s capacity=2"), grpclimit.ByPeer())))
-	start := time.Now()
-	assert.Equal(t, reply{received: 21}, c.stream(t.Context(), 21))
-	assert.GreaterOrEqual(t, time.Since(start), 199*time.Millisecond)
+	synctest.Test(t, func(t *testing.T) {
+		messages := admittest.Store(t, "leaky-bucket 100/s capacity=2")
+		c := serveInMemory(t, limits(t, admittest.Allowing(), grpclimit.WithMessageLimit(messages, grpclimit.ByAddress())))
+		start := time.Now()
+		assert.Equal(t, reply{received: 21}, c.stream(t.Context(), 21))
+		assert.Equal(t, 200*time.Millisecond, time.Since(start))
+	})
 }
 
 func TestABadOptionIsAClearError(t *testing.T) {
 	for want, option := range map[string]grpclimit.Option{
-		"message limit 1 has a nil Store": grpclimit.WithMessageLimit(nil, grpclimit.ByPeer()),
+		"message limit 1 has a nil Store": grpclimit.WithMessageLimit(nil, grpclimit.ByAddress()),
 		"limit 1 has an empty Key":        grpclimit.WithKey(grpclimit.ByMetadata("")),
 		"limit 2 has an empty Key":        grpclimit.WithLimit(admittest.Allowing(), grpclimit.ByFunc(nil)),
 	} {

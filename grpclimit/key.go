@@ -4,17 +4,18 @@ import (
 	"context"
 	"strings"
 
-	"google.golang.org/grpc/metadata"
-
 	"github.com/sluice/sluice/internal/admit"
 )
 
-// Key says which calls share a quota. A call that lacks its key is keyed by its address. Keys are
-// spelled as in httplimit, so one store can serve both protocols.
+// Key says which calls share a quota. A call that lacks its key is keyed by its address. Keys have
+// the same text as in httplimit, so one store can serve both protocols.
 type Key struct{ of admit.Key[call] }
 
-// ByPeer keys by the client's address: "192.0.2.1", or for IPv6 "2001:db8::/64". It is the default.
-func ByPeer() Key { return Key{admit.ByAddress[call]} }
+// ByAddress keys by the client's address: "192.0.2.1", or for IPv6 "2001:db8::/64". It is the default.
+func ByAddress() Key { return Key{admit.ByAddress[call]} }
+
+// ByPeer is another name for [ByAddress].
+func ByPeer() Key { return ByAddress() }
 
 // Global gives all calls one quota.
 func Global() Key { return Key{admit.Global[call]} }
@@ -23,18 +24,13 @@ func Global() Key { return Key{admit.Global[call]} }
 func ByMethod() Key { return Key{admit.ByValue(func(c call) string { return c.method })} }
 
 // ByMetadata keys by the first value of a metadata key. A client can invent values, each with a
-// fresh quota, so check them first, or limit peers too with [WithLimit].
+// fresh quota, so check them first, or limit addresses too with [WithLimit].
 func ByMetadata(name string) Key {
 	if name == "" {
 		return Key{}
 	}
 	name = strings.ToLower(name)
-	return Key{admit.ByValue(func(c call) string {
-		if values := metadata.ValueFromIncomingContext(c.ctx, name); len(values) > 0 {
-			return values[0]
-		}
-		return ""
-	})}
+	return Key{admit.ByValue(func(c call) string { return admit.First(c.metadata(name)) })}
 }
 
 // ByFunc keys by what value returns. An empty string means that the call has no key.
@@ -45,7 +41,7 @@ func ByFunc(value func(ctx context.Context, method string) string) Key {
 	return Key{admit.ByValue(adapt(value))}
 }
 
-// Join gives each combination of parts its own quota. A part that is lacking is the address.
+// Join gives each combination of parts its own quota. The address replaces a missing part.
 func Join(parts ...Key) Key {
 	keys := make([]admit.Key[call], len(parts))
 	for i, part := range parts {

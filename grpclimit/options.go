@@ -9,29 +9,36 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 )
 
-// Option configures the interceptors. Its functions are given the call's context and full method name.
+// Option configures the interceptors. A nil Option does nothing. The functions that options take are
+// given the call's context and full method name.
 type Option func(*config)
 
 type config struct {
 	admit.Config[call]
 
 	messageLimits []admit.Limit[call]
+	refuse        func(context.Context, string, sluice.Decision) error
 }
 
-// WithKey says which calls share a quota of the first store. The default is [ByPeer].
+// WithKey says which calls share a quota of the first store. The default is [ByAddress].
 func WithKey(key Key) Option {
 	return func(c *config) { c.Limits[0].Key = key.of }
 }
 
 // WithLimit adds a limit. A call is charged to all of its limits or to none, as by
 // [sluice.TakeAll]. Give each limit a store of its own.
-func WithLimit(store sluice.Store, key Key) Option {
-	return func(c *config) { c.Limits = append(c.Limits, admit.Limit[call]{Store: store, Key: key.of}) }
+func WithLimit(store sluice.Store, key Key) Option { return WithLimitAndCost(store, key, nil) }
+
+// WithLimitAndCost is [WithLimit] for a limit that has its own cost, in place of that of [WithCost].
+func WithLimitAndCost(store sluice.Store, key Key, cost func(ctx context.Context, method string) int64) Option {
+	return func(c *config) {
+		c.Limits = append(c.Limits, admit.Limit[call]{Store: store, Key: key.of, Cost: adapt(cost)})
+	}
 }
 
 // WithMessageLimit charges 1 for each message that a stream receives. A refusal ends the stream with
-// RESOURCE_EXHAUSTED. To slow a sender down instead, use a LeakyBucket with room for each of a
-// key's streams.
+// RESOURCE_EXHAUSTED. To slow a sender down instead, use a LeakyBucket whose Capacity is more than
+// the number of streams that share a key.
 func WithMessageLimit(store sluice.Store, key Key) Option {
 	return func(c *config) {
 		c.messageLimits = append(c.messageLimits, admit.Limit[call]{Store: store, Key: key.of})
@@ -44,51 +51,69 @@ func WithCost(cost func(ctx context.Context, method string) int64) Option {
 	return func(c *config) { c.Cost = adapt(cost) }
 }
 
-// WithExempt lets the calls that exempt picks through, uncharged. It may be given many times.
+// WithExempt serves a call without charging it if exempt returns true. It may be given many times.
 func WithExempt(exempt func(ctx context.Context, method string) bool) Option {
 	return func(c *config) { c.Exempt = append(c.Exempt, adapt(exempt)) }
 }
 
-// WithExemptNetworks lets clients in these networks through, uncharged. Do not list a proxy: a call
-// whose client is not known counts as the proxy's own.
+// WithExemptNetworks serves clients in these networks without charging them. Do not list a proxy: a
+// call whose client is not known counts as the proxy's own.
 func WithExemptNetworks(prefixes ...netip.Prefix) Option {
 	return func(c *config) { c.ExemptNetworks = append(c.ExemptNetworks, prefixes...) }
 }
 
-// WithTrustedProxies believes x-forwarded-for metadata from peers in these networks. The client is
-// then the rightmost address in it that is not itself trusted, or the peer if the last 16 give none.
+// WithTrustedProxies reads x-forwarded-for metadata from peers in these networks. The client is then the
+// rightmost address in it that is not itself trusted, or the peer if the last 16 entries have none.
 func WithTrustedProxies(prefixes ...netip.Prefix) Option {
 	return func(c *config) { c.TrustedProxies = append(c.TrustedProxies, prefixes...) }
 }
 
-// WithTrustedUnixSocket makes a trusted proxy of any peer that has no IP address.
+// WithTrustedUnixSocket treats any peer that has no IP address as a trusted proxy.
 func WithTrustedUnixSocket() Option {
 	return func(c *config) { c.TrustUnixSocket = true }
 }
 
-// WithIPv4Prefix sets how many leading bits of an IPv4 address name a client. The default is 32.
+// WithForwardedHeader reads the addresses from another metadata key, such as x-real-ip, in place of
+// x-forwarded-for. The trusted proxies must overwrite that key or append to it.
+func WithForwardedHeader(name string) Option {
+	return func(c *config) { c.ForwardedHeader = name }
+}
+
+// WithIPv4Prefix sets how many leading bits of an IPv4 address identify a client. The default is 32.
 func WithIPv4Prefix(bits int) Option {
 	return func(c *config) { c.Grouping.IPv4Bits = bits }
 }
 
-// WithIPv6Prefix sets how many leading bits of an IPv6 address name a client. The default is 64.
+// WithIPv6Prefix sets how many leading bits of an IPv6 address identify a client. The default is 64.
 func WithIPv6Prefix(bits int) Option {
 	return func(c *config) { c.Grouping.IPv6Bits = bits }
 }
 
-// WithNAT64Prefixes names your network's own RFC 6052 prefixes, so that the IPv4 clients behind a
-// translator are kept apart. The well-known prefix needs no option.
+// WithNAT64Prefixes lists your network's own RFC 6052 prefixes, so that each IPv4 client behind a
+// translator has its own key. The well-known prefix needs no option.
 func WithNAT64Prefixes(prefixes ...netip.Prefix) Option {
 	return func(c *config) { c.Grouping.NAT64 = append(c.Grouping.NAT64, prefixes...) }
 }
 
-// WithShadowMode tries limits out unseen: calls are charged and decided, but none is refused or
-// delayed. Refusals go to [WithDecisionHook], or without one to the log.
+// WithHeaders chooses the quota headers, which are sent as trailers. The default is [NoHeaders]. A
+// refusal has the pushback trailer regardless.
+func WithHeaders(headers Headers) Option {
+	return func(c *config) { c.Headers = admit.Headers(headers) }
+}
+
+// WithRefusalHandler replaces the error of a refused call or message with the one that refuse returns.
+// The trailers are still sent. If refuse returns nil, the call fails with the default error.
+func WithRefusalHandler(refuse func(ctx context.Context, method string, decision sluice.Decision) error) Option {
+	return func(c *config) { c.refuse = refuse }
+}
+
+// WithShadowMode tests limits without affecting clients: calls are charged, but none is refused or
+// delayed, and no trailer is set. Refusals go to [WithDecisionHook], or without one to the log.
 func WithShadowMode() Option {
 	return func(c *config) { c.Shadow = true }
 }
 
-// WithFailOpen serves a call when a store gives an error, in place of failing it as UNAVAILABLE.
+// WithFailOpen serves a call when a store returns an error, in place of failing it as UNAVAILABLE.
 func WithFailOpen() Option {
 	return func(c *config) { c.FailOpen = true }
 }

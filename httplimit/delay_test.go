@@ -33,14 +33,14 @@ func TestALeakyBucketGivesTheHandlerAnEvenFlow(t *testing.T) {
 	})
 }
 
-func TestAClientThatGoesAwayStopsItsSleepAndIsNotCharged(t *testing.T) {
+func TestAClientThatDisconnectsStopsWaitingAndIsNotCharged(t *testing.T) {
 	queue, plan := admittest.Frozen(t, "leaky-bucket 1/h capacity=5"), admittest.Frozen(t, "fixed-window 3/h")
-	ctx, hangUp := context.WithCancel(t.Context())
-	defer hangUp()
+	ctx, disconnect := context.WithCancel(t.Context())
+	defer disconnect()
 	handler := httplimit.Middleware(queue, httplimit.WithLimit(plan, httplimit.ByAddress()),
 		httplimit.WithDecisionHook(func(_ *http.Request, d sluice.Decision) {
 			if d.Delay > 0 {
-				hangUp()
+				disconnect()
 			}
 		}))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { assert.Equal(t, "/first", r.URL.Path) }))
 	returned := make(chan struct{}, 2)
@@ -55,21 +55,21 @@ func TestAClientThatGoesAwayStopsItsSleepAndIsNotCharged(t *testing.T) {
 	_, err = s.server.Client().Do(request) //nolint:bodyclose // there is no response
 	require.ErrorIs(t, err, context.Canceled)
 	<-returned
-	<-returned // an hour early
+	<-returned // without waiting for its Delay of an hour
 	assert.EqualValues(t, 4, admittest.Remaining(t, queue, client))
 	assert.EqualValues(t, 2, admittest.Remaining(t, plan, client))
 }
 
-func TestADelayPastTheDeadlineIsRefusedAtOnceAndHoldsNoPlace(t *testing.T) {
+func TestADelayPastTheDeadlineIsRefusedAtOnceAndIsNotCharged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		handler := httplimit.Middleware(admittest.Store(t, "leaky-bucket 1/s capacity=100"))(ok)
 		require.Equal(t, http.StatusOK, statusOf(t.Context(), handler))
 
-		hurried, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		shortDeadline, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 		defer cancel()
 		for range 10 {
-			assert.Equal(t, http.StatusTooManyRequests, statusOf(hurried, handler))
+			assert.Equal(t, http.StatusTooManyRequests, statusOf(shortDeadline, handler))
 		}
 		assert.Zero(t, time.Since(start))
 

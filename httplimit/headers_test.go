@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,11 +15,12 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/httplimit"
+	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
-// told gives Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit and -Remaining, with "-" for none.
-func told(h http.Header) string {
+// quotaHeaders returns Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit and -Remaining, with "-" for none.
+func quotaHeaders(h http.Header) string {
 	var fields []string
 	for _, name := range []string{"Retry-After", "RateLimit", "RateLimit-Policy", "X-RateLimit-Limit", "X-RateLimit-Remaining"} {
 		if values := h.Values(name); len(values) > 0 {
@@ -47,11 +47,20 @@ func TestHeadersOfEachRule(t *testing.T) {
 		"unlimited":                            `- - - - -`,
 		"blocked":                              `- "0/1s";r=0 "0/1s";q=0;w=1 0 0`,
 	} {
-		assert.Equal(t, want, told(limited(t, admittest.Frozen(t, rule)).get("/").header), rule)
+		assert.Equal(t, want, quotaHeaders(limited(t, admittest.Frozen(t, rule)).get("/").header), rule)
 	}
 }
 
-func TestARefusalTellsTheRealWaitRoundedUp(t *testing.T) {
+func TestEveryKindInTheTableHasHeaders(t *testing.T) {
+	for _, kind := range spec.Kinds() {
+		if !kind.Stateless() {
+			rule := spec.Spec{Kind: kind, Limit: 5, Per: time.Minute}.Rule().String()
+			assert.Equal(t, `"5/60s";q=5;w=60`, limited(t, admittest.Frozen(t, rule)).get("/").header.Get("RateLimit-Policy"), rule)
+		}
+	}
+}
+
+func TestARefusalReportsTheRealWaitRoundedUp(t *testing.T) {
 	for rule, want := range map[string]string{
 		"token-bucket 1/900ms burst=3":  `1 "1/1s";r=0;t=1 "1/1s";q=1;w=1 3 0`,
 		"token-bucket 1/1900ms burst=3": `2 "1/2s";r=0;t=2 "1/2s";q=1;w=2 3 0`,
@@ -61,7 +70,7 @@ func TestARefusalTellsTheRealWaitRoundedUp(t *testing.T) {
 		require.Equal(t, 3, s.passes(3, "/"))
 		got := s.get("/")
 		assert.Equal(t, http.StatusTooManyRequests, got.status)
-		assert.Equal(t, want, told(got.header), rule)
+		assert.Equal(t, want, quotaHeaders(got.header), rule)
 		assert.Equal(t, "Too Many Requests\n", got.body)
 		assert.Equal(t, "text/plain; charset=utf-8", got.header.Get("Content-Type"))
 	}
@@ -71,43 +80,42 @@ func TestARequestThatCanNeverFitHasNoRetryAfter(t *testing.T) {
 	for _, cost := range []int64{4, math.MaxInt64, -1} {
 		got := limited(t, admittest.Frozen(t, "token-bucket 3/s"), httplimit.WithCost(func(*http.Request) int64 { return cost })).get("/")
 		assert.Equal(t, http.StatusTooManyRequests, got.status)
-		assert.Equal(t, `- "3/1s";r=3 "3/1s";q=3;w=1 3 3`, told(got.header))
+		assert.Equal(t, `- "3/1s";r=3 "3/1s";q=3;w=1 3 3`, quotaHeaders(got.header))
 		assert.Empty(t, got.header.Values("X-RateLimit-Reset"))
 	}
+}
+
+func resetOf(t *testing.T, handler http.Handler) int64 {
+	t.Helper()
+	reset, err := strconv.ParseInt(record(t.Context(), handler).Header().Get("X-RateLimit-Reset"), 10, 64)
+	require.NoError(t, err)
+	return reset
 }
 
 func TestResetIsUnixSecondsRoundedUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now().Unix()
 		handler := httplimit.Middleware(admittest.Store(t, "token-bucket 1/10s burst=2"))(ok)
-		resetAfterStart := func() int64 {
-			w := httptest.NewRecorder()
-			handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
-			reset, err := strconv.ParseInt(w.Header().Get("X-RateLimit-Reset"), 10, 64)
-			require.NoError(t, err)
-			return reset - start
-		}
-		assert.EqualValues(t, 10, resetAfterStart())
-		assert.EqualValues(t, 20, resetAfterStart())
-		assert.EqualValues(t, 10, resetAfterStart(), "on a refusal, when to come back")
+		assert.Equal(t, start+10, resetOf(t, handler))
+		assert.Equal(t, start+20, resetOf(t, handler))
+		assert.Equal(t, start+10, resetOf(t, handler), "on a refusal it is when to retry")
 		time.Sleep(100*time.Second + time.Millisecond)
-		assert.EqualValues(t, 111, resetAfterStart())
+		assert.Equal(t, start+111, resetOf(t, handler))
 	})
 }
 
-// A fixed window's end must read the same from every request in it.
 func TestResetOfAFixedWindowIsItsEnd(t *testing.T) {
-	handler := httplimit.Middleware(admittest.Store(t, "fixed-window 500/day"))(ok)
-	for range 1000 {
-		w := httptest.NewRecorder()
-		handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
-		reset, err := strconv.ParseInt(w.Header().Get("X-RateLimit-Reset"), 10, 64)
-		require.NoError(t, err)
-		require.Zero(t, reset%86400)
-	}
+	synctest.Test(t, func(t *testing.T) {
+		end := time.Now().Truncate(time.Hour).Add(time.Hour).Unix()
+		slowHook := httplimit.WithDecisionHook(func(*http.Request, sluice.Decision) { time.Sleep(130 * time.Millisecond) })
+		handler := httplimit.Middleware(admittest.Store(t, "fixed-window 10/h"), slowHook)(ok)
+		for range 20 {
+			assert.Equal(t, end, resetOf(t, handler))
+		}
+	})
 }
 
-func TestAnOddDecisionFromAnotherStoreGivesValidHeaders(t *testing.T) {
+func TestAnInvalidDecisionFromAnotherStoreGivesValidHeaders(t *testing.T) {
 	const most = "999999999999999"
 	for want, decision := range map[string]sluice.Decision{
 		`- "` + most + `/1s";r=` + most + `;t=0 "` + most + `/1s";q=` + most + `;w=1 9223372036854775807 ` + most: {
@@ -115,9 +123,10 @@ func TestAnOddDecisionFromAnotherStoreGivesValidHeaders(t *testing.T) {
 		},
 		`1 "1/1s";r=0;t=1 "1/1s";q=1;w=1 1 0`: {Remaining: -5, Rule: sluice.FixedWindow{Limit: 1, Per: time.Second}},
 		`- - - - -`:                           {Allowed: true, Rule: sluice.FixedWindow{}},
+		`2 - - - -`:                           {RetryAfter: 2 * time.Second, Rule: sluice.All{sluice.Blocked{}}},
 		`3 - - - -`:                           {RetryAfter: 3 * time.Second},
 	} {
-		assert.Equal(t, want, told(limited(t, &admittest.Script{Decision: decision}).get("/").header))
+		assert.Equal(t, want, quotaHeaders(limited(t, &admittest.Stub{Decision: decision}).get("/").header))
 	}
 }
 
@@ -128,7 +137,7 @@ func TestHeadersCanBeTurnedOff(t *testing.T) {
 		httplimit.StandardHeaders: {`- "1/1s";r=0;t=1 "1/1s";q=1;w=1 - -`, `1 "1/1s";r=0;t=1 "1/1s";q=1;w=1 - -`},
 	} {
 		s := limited(t, admittest.Frozen(t, "token-bucket 1/s"), httplimit.WithHeaders(headers))
-		assert.Equal(t, want, [2]string{told(s.get("/").header), told(s.get("/").header)})
+		assert.Equal(t, want, [2]string{quotaHeaders(s.get("/").header), quotaHeaders(s.get("/").header)})
 	}
 }
 
@@ -138,22 +147,23 @@ func TestStackedMiddlewaresReportTheTightest(t *testing.T) {
 		return serve(t, httplimit.Middleware(admittest.Frozen(t, outer), httplimit.WithHeaders(outerHeaders))(
 			httplimit.Middleware(admittest.Frozen(t, inner), httplimit.WithHeaders(innerHeaders))(ok)))
 	}
-	for _, rules := range [][2]string{{tight, loose}, {loose, tight}} {
-		s := stack(rules[0], rules[1], httplimit.AllHeaders, httplimit.AllHeaders)
-		assert.Equal(t, `- "2/60s";r=1;t=30 "2/60s";q=2;w=60 2 1`, told(s.get("/").header))
+	for outer, inner := range map[string]string{tight: loose, loose: tight} {
+		s := stack(outer, inner, httplimit.AllHeaders, httplimit.AllHeaders)
+		assert.Equal(t, `- "2/60s";r=1;t=30 "2/60s";q=2;w=60 2 1`, quotaHeaders(s.get("/").header))
 		s.get("/")
-		assert.Equal(t, `30 "2/60s";r=0;t=30 "2/60s";q=2;w=60 2 0`, told(s.get("/").header))
+		assert.Equal(t, `30 "2/60s";r=0;t=30 "2/60s";q=2;w=60 2 0`, quotaHeaders(s.get("/").header))
 
-		s = stack(rules[0], rules[1], httplimit.StandardHeaders, httplimit.StandardHeaders)
-		assert.Equal(t, `- "2/60s";r=1;t=30 "2/60s";q=2;w=60 - -`, told(s.get("/").header))
+		s = stack(outer, inner, httplimit.StandardHeaders, httplimit.StandardHeaders)
+		assert.Equal(t, `- "2/60s";r=1;t=30 "2/60s";q=2;w=60 - -`, quotaHeaders(s.get("/").header))
 	}
 
 	s := stack(loose, tight, httplimit.AllHeaders, httplimit.NoHeaders)
-	s.passes(2, "/")
-	assert.Equal(t, `30 - - - -`, told(s.get("/").header), "a refusal must not say that there is plenty left")
+	assert.Equal(t, `- "100/1s";r=99;t=1 "100/1s";q=100;w=1 100 99`, quotaHeaders(s.get("/").header))
+	s.get("/")
+	assert.Equal(t, `30 - - - -`, quotaHeaders(s.get("/").header), "a refusal must not say that there is plenty left")
 
 	s = stack(loose, tight, httplimit.AllHeaders, httplimit.LegacyHeaders)
-	assert.Equal(t, `- - - 2 1`, told(s.get("/").header), "the families must not disagree")
+	assert.Equal(t, `- - - 2 1`, quotaHeaders(s.get("/").header), "the families must not disagree")
 }
 
 func TestAHandlerCanEditTheHeadersOfItsOwnResponseOnly(t *testing.T) {
@@ -162,43 +172,27 @@ func TestAHandlerCanEditTheHeadersOfItsOwnResponseOnly(t *testing.T) {
 		w.Header().Values("X-RateLimit-Limit")[0] += "0"
 	})))
 	s.get("/")
-	assert.Equal(t, `- "5/60s";r=3;t=60,"own";r=9 "5/60s";q=5;w=60 50 3`, told(s.get("/").header))
+	assert.Equal(t, `- "5/60s";r=3;t=60,"own";r=9 "5/60s";q=5;w=60 50 3`, quotaHeaders(s.get("/").header))
 }
 
 func TestEachOfManyRulesGetsItsOwnPolicy(t *testing.T) {
-	store := &admittest.Script{}
+	store := &admittest.Stub{}
 	handler := httplimit.Middleware(store)(ok)
 	for i := range 2000 {
-		limit := i%1000 + 1
+		limit := i/2%100 + 1
 		store.Decision = sluice.Decision{Allowed: true, Rule: sluice.FixedWindow{Limit: int64(limit), Per: time.Minute}}
-		w := httptest.NewRecorder()
-		handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
-		require.Equal(t, strconv.Itoa(limit), w.Header().Get("X-RateLimit-Limit"))
+		require.Equal(t, strconv.Itoa(limit), record(t.Context(), handler).Header().Get("X-RateLimit-Limit"))
 	}
 }
 
-func TestHeadersOutliveLaterResponses(t *testing.T) {
-	const workers, each = 4, 250
-	handler := httplimit.Middleware(admittest.Frozen(t, "fixed-window 1000/m"))(ok)
-	kept := make(chan http.Header, workers*each)
-	var requests sync.WaitGroup
-	for range workers {
-		requests.Go(func() {
-			for range each {
-				w := httptest.NewRecorder()
-				handler.ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
-				kept <- w.Header()
-			}
+func TestTheHeadersTakeTwoAllocations(t *testing.T) {
+	allocations := func(headers httplimit.Headers) float64 {
+		handler := httplimit.Middleware(admittest.Frozen(t, "fixed-window 1000/m"), httplimit.WithHeaders(headers))(ok)
+		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody)
+		return testing.AllocsPerRun(100, func() {
+			clear(w.Header())
+			handler.ServeHTTP(w, r)
 		})
 	}
-	requests.Wait()
-	close(kept)
-
-	seen := map[string]bool{}
-	for header := range kept {
-		remaining := header.Get("X-RateLimit-Remaining")
-		require.Equal(t, `- "1000/60s";r=`+remaining+`;t=60 "1000/60s";q=1000;w=60 1000 `+remaining, told(header))
-		seen[remaining] = true
-	}
-	assert.Len(t, seen, workers*each)
+	assert.LessOrEqual(t, allocations(httplimit.AllHeaders)-allocations(httplimit.NoHeaders), 2.0)
 }

@@ -1,6 +1,7 @@
 package httplimit_test
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -26,7 +27,16 @@ var (
 	trustProxy = httplimit.WithTrustedProxies(netip.MustParsePrefix("10.0.0.0/8"))
 )
 
-// site is a real server on loopback. Its listener names each connection's peer as the test says,
+// record sends one request straight to handler, so it works inside a synctest bubble.
+func record(ctx context.Context, handler http.Handler) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, "/", http.NoBody))
+	return w
+}
+
+func statusOf(ctx context.Context, handler http.Handler) int { return record(ctx, handler).Code }
+
+// site is a real server on loopback. Its listener reports the peer that the test chooses,
 // as a PROXY protocol listener would, so tests can come from any address without leaving the machine.
 type site struct {
 	net.Listener

@@ -7,7 +7,7 @@ import (
 )
 
 // Key says which requests share a quota. A request that lacks its key is keyed by its address.
-// No value that a client sends can make the key of an address.
+// A value that a client sends never has the same key as an address.
 type Key struct{ of admit.Key[request] }
 
 // ByAddress keys by the client's address: "192.0.2.1", or for IPv6 "2001:db8::/64". It is the default.
@@ -40,7 +40,7 @@ func ByRoute() Key {
 	})}
 }
 
-// ByRouteOf keys by the pattern of mux that matches the request, wherever the middleware stands.
+// ByRouteOf keys by the pattern of mux that matches the request, wherever the middleware is installed.
 func ByRouteOf(mux *http.ServeMux) Key {
 	if mux == nil {
 		return Key{}
@@ -64,7 +64,7 @@ func ByFunc(value func(*http.Request) string) Key {
 	return Key{admit.ByValue(adapt(value))}
 }
 
-// Join gives each combination of parts its own quota. A part that is lacking is the address.
+// Join gives each combination of parts its own quota. The address replaces a missing part.
 func Join(parts ...Key) Key {
 	keys := make([]admit.Key[request], len(parts))
 	for i, part := range parts {

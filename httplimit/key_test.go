@@ -77,7 +77,7 @@ func TestForwardedForIsIgnoredByDefault(t *testing.T) {
 	}
 	assert.Equal(t, slices.Repeat([]string{client}, 5), store.Keys())
 	s.from(proxyPeer).get("/")
-	assert.Empty(t, log.Lines(), "neither a public peer nor a private one without the header is a proxy of ours")
+	assert.Empty(t, log.Lines(), "neither a public peer nor a private one without the header looks like a proxy")
 
 	s.passes(3, "/", xff, "198.51.100.7")
 	require.Len(t, log.Lines(), 1)
@@ -91,7 +91,7 @@ func TestAnotherForwardedHeader(t *testing.T) {
 	assert.Equal(t, []string{"198.51.100.7"}, store.Keys())
 }
 
-// The time is in the benchmarks. This shows that the walk stops, whatever fills the header.
+// Only the end of the header is read, whatever the rest holds. The benchmarks measure the time.
 func TestAHugeForwardedFor(t *testing.T) {
 	store := admittest.Allowing()
 	s := limited(t, store, trustProxy).from(proxyPeer)
@@ -111,7 +111,7 @@ func TestAHeaderCannotSpendAnAddressQuota(t *testing.T) {
 	assert.Equal(t, 2, s.from("192.0.2.2:1").passes(3, "/"))
 }
 
-func TestKeysOfOtherKinds(t *testing.T) {
+func TestTheTextOfEachKey(t *testing.T) {
 	user := httplimit.ByFunc(func(r *http.Request) string { return r.URL.Query().Get("user") })
 	for want, key := range map[string]httplimit.Key{
 		"alice":                user,

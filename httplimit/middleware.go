@@ -1,6 +1,6 @@
-// Package httplimit limits the requests that an HTTP server takes, and paces those that a client sends.
+// Package httplimit limits the requests that an HTTP server accepts, and paces those that a client sends.
 //
-// With no options, [Middleware] gives each client address its own quota and believes no header, so
+// With no options, [Middleware] gives each client address its own quota and trusts no header, so
 // it is safe on the open internet. Behind a proxy, add [WithTrustedProxies].
 package httplimit
 
@@ -14,11 +14,11 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 )
 
-// Middleware limits requests by store. A refusal is answered 429 with Retry-After, and a store's
-// error 503. A LeakyBucket's Delay is slept before the handler runs.
+// Middleware limits requests by store. It answers a refused request with 429 and Retry-After, and a store's
+// error with 503. Under a LeakyBucket, a request waits for its Delay before the handler runs.
 //
 // If store or an option is invalid, Middleware logs why and answers every request 503.
-// Use [New] to have that error at start-up.
+// Use [New] to get that error at start-up.
 func Middleware(store sluice.Store, opts ...Option) func(http.Handler) http.Handler {
 	limiter, err := New(store, opts...)
 	if err != nil {
@@ -28,31 +28,25 @@ func Middleware(store sluice.Store, opts ...Option) func(http.Handler) http.Hand
 	return limiter.Wrap
 }
 
-// Limiter is what stands behind [Middleware]. It is safe for concurrent use.
+// Limiter implements [Middleware]. It is safe for concurrent use.
 type Limiter struct {
 	guard  *admit.Guard[request]
 	refuse func(http.ResponseWriter, *http.Request, sluice.Decision)
 }
 
-// request is what keys and hooks are given.
+// request is the argument of keys, costs and hooks.
 type request struct {
 	*http.Request
 
-	// mux is the wrapped handler, if that is a ServeMux: it has yet to set Pattern.
+	// mux is the wrapped handler, if that is a ServeMux, which has not yet set Pattern.
 	mux *http.ServeMux
 }
 
-// New returns a Limiter, or what is wrong with store or an option.
+// New returns a Limiter, or an error if store or an option is invalid.
 func New(store sluice.Store, opts ...Option) (*Limiter, error) {
-	c := config{Config: admit.NewConfig[request](store), forwardedHeader: "X-Forwarded-For"}
+	c := config{Config: admit.NewConfig(store, func(r request, name string) []string { return r.Header[name] })}
 	c.Headers = admit.Headers(AllHeaders)
-	for _, opt := range opts {
-		if opt != nil {
-			opt(&c)
-		}
-	}
-	forwarded := c.forwardedHeader
-	c.Forwarded = func(r request) []string { return r.Header[forwarded] }
+	admit.Apply(&c, opts)
 	guard, err := admit.New(c.Config)
 	if err != nil {
 		return nil, fmt.Errorf("httplimit: %w", err)
@@ -71,7 +65,7 @@ func (l *Limiter) Wrap(next http.Handler) http.Handler {
 }
 
 // Admit reports whether to serve r. If not, it has answered r. It is for use inside a handler, and
-// for routers whose middleware is no [http.Handler].
+// for routers whose middleware is not an [http.Handler].
 func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request) bool {
 	return l.admit(w, request{Request: r})
 }
@@ -86,12 +80,12 @@ func (l *Limiter) admit(w http.ResponseWriter, r request) bool {
 	case admit.Allowed:
 		l.report(w.Header(), &decision)
 		return true
-	case admit.Waived:
+	case admit.Bypassed:
 		return true
 	case admit.Refused:
 		l.answerRefusal(w, r.Request, &decision)
-	case admit.Failed, admit.Abandoned:
-		// A context can end with the client still listening, and no answer would read as 200.
+	case admit.Failed, admit.Ended:
+		// The client may still be connected when the context ends, and writing nothing would send it a 200.
 		unavailable(w, r.Request)
 	}
 	return false
@@ -106,11 +100,11 @@ func (l *Limiter) answerRefusal(w http.ResponseWriter, r *http.Request, decision
 		l.refuse(w, r, *decision)
 		return
 	}
-	// Under a flood this is the hot path, and http.Error would cost as much as all the rest.
+	// Under overload this is the hot path, and http.Error would double its cost.
 	header["Content-Type"] = []string{"text/plain; charset=utf-8"}
 	delete(header, "Content-Length")
 	w.WriteHeader(http.StatusTooManyRequests)
-	_, _ = w.Write(refusalBody) // a client that has gone needs no answer
+	_, _ = w.Write(refusalBody) // fails only if the client has disconnected
 }
 
 func unavailable(w http.ResponseWriter, _ *http.Request) {

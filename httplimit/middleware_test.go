@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -20,46 +19,37 @@ import (
 	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
-func statusOf(ctx context.Context, handler http.Handler) int {
-	w := httptest.NewRecorder()
-	handler.ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, "/", http.NoBody))
-	return w.Code
-}
-
 func TestAClientThatObeysRetryAfterIsNeverRefusedTwiceInARow(t *testing.T) {
-	var clients sync.WaitGroup
 	for _, rule := range []string{
 		"token-bucket 1/900ms burst=2", "token-bucket 1/1100ms burst=2", "leaky-bucket 1/1100ms capacity=1", "fixed-window 2/1100ms",
 		"sliding-window 2/s", "sliding-log 2/1100ms", "weighted-window 2/800ms", "token-bucket 2/100ms; sliding-log 3/s",
 	} {
-		clients.Go(func() {
-			t.Run(rule, func(t *testing.T) {
-				s := limited(t, admittest.Store(t, rule))
-				for refusals := 0; refusals < 2; {
-					got := s.get("/")
-					if got.status == http.StatusOK {
-						continue
-					}
-					refusals++
-					seconds, err := strconv.Atoi(got.header.Get("Retry-After"))
-					require.NoError(t, err)
-					time.Sleep(time.Duration(seconds) * time.Second)
-					require.Equal(t, http.StatusOK, s.get("/").status)
+		synctest.Test(t, func(t *testing.T) {
+			handler := httplimit.Middleware(admittest.Store(t, rule))(ok)
+			for refusals := 0; refusals < 20; {
+				time.Sleep(7 * time.Millisecond) // so that refusals fall at many offsets within a second
+				got := record(t.Context(), handler)
+				if got.Code == http.StatusOK {
+					continue
 				}
-			})
+				refusals++
+				seconds, err := strconv.Atoi(got.Header().Get("Retry-After"))
+				require.NoError(t, err, rule)
+				time.Sleep(time.Duration(seconds) * time.Second)
+				require.Equal(t, http.StatusOK, statusOf(t.Context(), handler), rule)
+			}
 		})
 	}
-	clients.Wait()
 }
 
-func TestARefusalSpendsNoOtherLimit(t *testing.T) {
+func TestARefusalChargesNoOtherLimit(t *testing.T) {
 	everybody := admittest.Frozen(t, "fixed-window 10/m")
 	s := limited(t, everybody, httplimit.WithKey(httplimit.Global()),
 		httplimit.WithLimit(admittest.Frozen(t, "fixed-window 5/m"), httplimit.ByAddress()))
 	assert.Equal(t, 5, s.passes(8, "/"))
-	assert.Equal(t, `60 "5/60s";r=0;t=60 "5/60s";q=5;w=60 5 0`, told(s.get("/").header))
+	assert.Equal(t, `60 "5/60s";r=0;t=60 "5/60s";q=5;w=60 5 0`, quotaHeaders(s.get("/").header))
 	assert.Equal(t, 5, s.from("192.0.2.2:1").passes(5, "/"))
-	assert.Equal(t, `60 "10/60s";r=0;t=60 "10/60s";q=10;w=60 10 0`, told(s.from("192.0.2.3:1").get("/").header))
+	assert.Equal(t, `60 "10/60s";r=0;t=60 "10/60s";q=10;w=60 10 0`, quotaHeaders(s.from("192.0.2.3:1").get("/").header))
 }
 
 func TestCosts(t *testing.T) {
@@ -78,7 +68,7 @@ func TestExemptions(t *testing.T) {
 		httplimit.WithExempt(func(r *http.Request) bool { return r.URL.Path == "/metrics" }),
 		httplimit.WithExemptNetworks(netip.MustParsePrefix("203.0.113.0/24")))
 	assert.Equal(t, 1, s.passes(1, "/healthz"))
-	assert.Equal(t, `- - - - -`, told(s.get("/metrics").header))
+	assert.Equal(t, `- - - - -`, quotaHeaders(s.get("/metrics").header))
 	assert.Equal(t, 0, s.passes(1, "/", xff, "203.0.113.5"), "a client cannot claim an exempt address")
 	assert.Equal(t, 1, s.from("203.0.113.5:1").passes(1, "/"))
 	assert.Equal(t, 1, s.from(proxyPeer).passes(1, "/", xff, "203.0.113.5"))
@@ -94,7 +84,7 @@ func TestTheRefusalHandler(t *testing.T) {
 	assert.Equal(t, "0", got.header.Get("X-RateLimit-Remaining"))
 }
 
-func TestShadowModeDecidesAndReportsButIsNotFelt(t *testing.T) {
+func TestShadowModeReportsRefusalsButServesEveryRequest(t *testing.T) {
 	var refused atomic.Int64
 	s := limited(t, admittest.Frozen(t, "leaky-bucket 1/h capacity=2"), httplimit.WithShadowMode(),
 		httplimit.WithDecisionHook(func(_ *http.Request, d sluice.Decision) {
@@ -104,35 +94,35 @@ func TestShadowModeDecidesAndReportsButIsNotFelt(t *testing.T) {
 		}))
 	assert.Equal(t, 5, s.passes(5, "/"))
 	assert.EqualValues(t, 3, refused.Load())
-	assert.Equal(t, `- - - - -`, told(s.get("/").header))
+	assert.Equal(t, `- - - - -`, quotaHeaders(s.get("/").header))
 
 	var log admittest.Log
 	shadow := []httplimit.Option{httplimit.WithShadowMode(), httplimit.WithLogger(log.Logger()), httplimit.WithKey(httplimit.ByHeader("Key"))}
 	assert.Equal(t, 1, limited(t, admittest.Frozen(t, "blocked"), shadow...).passes(1, "/", "Key", "secret"))
-	assert.Equal(t, 1, limited(t, &admittest.Script{Err: admittest.ErrSecret}, shadow...).passes(1, "/"))
+	assert.Equal(t, 1, limited(t, &admittest.Stub{Err: admittest.ErrSecret}, shadow...).passes(1, "/"))
 	require.Len(t, log.Lines(), 2)
 	assert.Regexp(t, "shadow.*client=192.0.2.1 rule=blocked count=1$", log.Lines()[0])
 	assert.NotContains(t, log.Lines()[0], "secret")
 }
 
 func TestAStoreErrorIs503WithoutItsText(t *testing.T) {
-	heard := make(chan error, 1)
-	hook := httplimit.WithErrorHook(func(_ *http.Request, err error) { heard <- err })
-	broken := &admittest.Script{Err: admittest.ErrSecret}
+	reported := make(chan error, 1)
+	hook := httplimit.WithErrorHook(func(_ *http.Request, err error) { reported <- err })
+	broken := &admittest.Stub{Err: admittest.ErrSecret}
 
 	got := limited(t, broken, hook).get("/")
 	assert.Equal(t, http.StatusServiceUnavailable, got.status)
 	assert.Equal(t, "Service Unavailable\n", got.body)
-	require.ErrorIs(t, <-heard, admittest.ErrSecret)
+	require.ErrorIs(t, <-reported, admittest.ErrSecret)
 
 	assert.Equal(t, 1, limited(t, broken, hook, httplimit.WithFailOpen()).passes(1, "/"))
-	require.ErrorIs(t, <-heard, admittest.ErrSecret)
+	require.ErrorIs(t, <-reported, admittest.ErrSecret)
 }
 
 func TestErrorsAreLoggedOnceASecond(t *testing.T) {
 	log := admittest.DefaultLog(t)
 	synctest.Test(t, func(t *testing.T) {
-		handler := httplimit.Middleware(&admittest.Script{Err: admittest.ErrSecret})(ok)
+		handler := httplimit.Middleware(&admittest.Stub{Err: admittest.ErrSecret})(ok)
 		for range 101 {
 			statusOf(t.Context(), handler)
 			time.Sleep(10 * time.Millisecond)
@@ -143,13 +133,32 @@ func TestErrorsAreLoggedOnceASecond(t *testing.T) {
 	assert.Regexp(t, "count=100$", log.Lines()[1])
 }
 
-func TestHangingUpIsNeitherAnErrorNorAWayPast(t *testing.T) {
-	var log admittest.Log
-	ctx, cancel := context.WithCancel(t.Context())
+func TestAnEndedContextIsNotAStoreFailureAndDoesNotFailOpen(t *testing.T) {
+	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	handler := httplimit.Middleware(&admittest.Script{Err: ctx.Err()}, httplimit.WithFailOpen(), httplimit.WithLogger(log.Logger()))(ok)
-	assert.Equal(t, http.StatusServiceUnavailable, statusOf(ctx, handler))
-	assert.Empty(t, log.Lines())
+	expired, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	for _, ctx := range []context.Context{cancelled, expired} {
+		var log admittest.Log
+		handler := httplimit.Middleware(&admittest.Stub{Err: ctx.Err()}, httplimit.WithFailOpen(), httplimit.WithLogger(log.Logger()))(ok)
+		assert.Equal(t, http.StatusServiceUnavailable, statusOf(ctx, handler))
+		assert.Empty(t, log.Lines())
+	}
+}
+
+func TestADeadlineThatPassesInsideTheStoreIsAStoreFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		var reported error
+		handler := httplimit.Middleware(admittest.Hanging{}, httplimit.WithErrorHook(func(_ *http.Request, err error) { reported = err }))(ok)
+		assert.Equal(t, http.StatusServiceUnavailable, statusOf(ctx, handler))
+		assert.ErrorIs(t, reported, context.DeadlineExceeded)
+	})
+}
+
+func TestANilOptionIsIgnored(t *testing.T) {
+	assert.Equal(t, 1, limited(t, admittest.Frozen(t, "fixed-window 1/m"), nil).passes(2, "/"))
 }
 
 func TestTheWriterAndTheRequestAreNotWrapped(t *testing.T) {

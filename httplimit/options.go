@@ -9,14 +9,13 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 )
 
-// Option configures [Middleware] and [New].
+// Option configures [Middleware] and [New]. A nil Option does nothing.
 type Option func(*config)
 
 type config struct {
 	admit.Config[request]
 
-	forwardedHeader string
-	refuse          func(http.ResponseWriter, *http.Request, sluice.Decision)
+	refuse func(http.ResponseWriter, *http.Request, sluice.Decision)
 }
 
 // WithKey says which requests share a quota of the first store. The default is [ByAddress].
@@ -28,7 +27,7 @@ func WithKey(key Key) Option {
 // [sluice.TakeAll]. Give each limit a store of its own.
 func WithLimit(store sluice.Store, key Key) Option { return WithLimitAndCost(store, key, nil) }
 
-// WithLimitAndCost is [WithLimit] for a limit that counts something else than the others, such as bytes.
+// WithLimitAndCost is [WithLimit] for a limit that has its own cost, in place of that of [WithCost].
 func WithLimitAndCost(store sluice.Store, key Key, cost func(*http.Request) int64) Option {
 	return func(c *config) {
 		c.Limits = append(c.Limits, admit.Limit[request]{Store: store, Key: key.of, Cost: adapt(cost)})
@@ -41,24 +40,24 @@ func WithCost(cost func(*http.Request) int64) Option {
 	return func(c *config) { c.Cost = adapt(cost) }
 }
 
-// WithExempt lets the requests that exempt picks through, uncharged. It may be given many times.
+// WithExempt serves a request without charging it if exempt returns true. It may be given many times.
 func WithExempt(exempt func(*http.Request) bool) Option {
 	return func(c *config) { c.Exempt = append(c.Exempt, adapt(exempt)) }
 }
 
-// WithExemptNetworks lets clients in these networks through, uncharged. Do not list a proxy: a
+// WithExemptNetworks serves clients in these networks without charging them. Do not list a proxy: a
 // request whose client is not known counts as the proxy's own.
 func WithExemptNetworks(prefixes ...netip.Prefix) Option {
 	return func(c *config) { c.ExemptNetworks = append(c.ExemptNetworks, prefixes...) }
 }
 
-// WithTrustedProxies believes X-Forwarded-For from peers in these networks. The client is then the
-// rightmost address in it that is not itself trusted, or the peer if the last 16 entries give none.
+// WithTrustedProxies reads X-Forwarded-For from peers in these networks. The client is then the
+// rightmost address in it that is not itself trusted, or the peer if the last 16 entries have none.
 func WithTrustedProxies(prefixes ...netip.Prefix) Option {
 	return func(c *config) { c.TrustedProxies = append(c.TrustedProxies, prefixes...) }
 }
 
-// WithTrustedUnixSocket makes a trusted proxy of any peer that has no IP address.
+// WithTrustedUnixSocket treats any peer that has no IP address as a trusted proxy.
 func WithTrustedUnixSocket() Option {
 	return func(c *config) { c.TrustUnixSocket = true }
 }
@@ -66,27 +65,26 @@ func WithTrustedUnixSocket() Option {
 // WithForwardedHeader reads another list of addresses, such as X-Real-IP, in place of
 // X-Forwarded-For. The trusted proxies must overwrite that header or append to it.
 func WithForwardedHeader(name string) Option {
-	return func(c *config) { c.forwardedHeader = http.CanonicalHeaderKey(name) }
+	return func(c *config) { c.ForwardedHeader = name }
 }
 
-// WithIPv4Prefix sets how many leading bits of an IPv4 address name a client. The default is 32.
+// WithIPv4Prefix sets how many leading bits of an IPv4 address identify a client. The default is 32.
 func WithIPv4Prefix(bits int) Option {
 	return func(c *config) { c.Grouping.IPv4Bits = bits }
 }
 
-// WithIPv6Prefix sets how many leading bits of an IPv6 address name a client. The default is 64.
+// WithIPv6Prefix sets how many leading bits of an IPv6 address identify a client. The default is 64.
 func WithIPv6Prefix(bits int) Option {
 	return func(c *config) { c.Grouping.IPv6Bits = bits }
 }
 
-// WithNAT64Prefixes names your network's own RFC 6052 prefixes, so that the IPv4 clients behind a
-// translator are kept apart. The well-known prefix needs no option.
+// WithNAT64Prefixes lists your network's own RFC 6052 prefixes, so that each IPv4 client behind a
+// translator has its own key. The well-known prefix needs no option.
 func WithNAT64Prefixes(prefixes ...netip.Prefix) Option {
 	return func(c *config) { c.Grouping.NAT64 = append(c.Grouping.NAT64, prefixes...) }
 }
 
-// WithHeaders chooses the headers that tell clients of their quota. The default is [AllHeaders].
-// Retry-After goes out regardless.
+// WithHeaders chooses the quota headers. The default is [AllHeaders]. A refusal has Retry-After regardless.
 func WithHeaders(headers Headers) Option {
 	return func(c *config) { c.Headers = admit.Headers(headers) }
 }
@@ -97,13 +95,13 @@ func WithRefusalHandler(refuse func(http.ResponseWriter, *http.Request, sluice.D
 	return func(c *config) { c.refuse = refuse }
 }
 
-// WithShadowMode tries limits out unseen: requests are charged and decided, but none is refused or
+// WithShadowMode tests limits without affecting clients: requests are charged, but none is refused or
 // delayed, and no header is set. Refusals go to [WithDecisionHook], or without one to the log.
 func WithShadowMode() Option {
 	return func(c *config) { c.Shadow = true }
 }
 
-// WithFailOpen serves a request when a store gives an error, in place of answering 503.
+// WithFailOpen serves a request when a store returns an error, in place of answering 503.
 func WithFailOpen() Option {
 	return func(c *config) { c.FailOpen = true }
 }

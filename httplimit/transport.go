@@ -10,7 +10,7 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// Transport is an [http.RoundTripper] that waits for its turn before each outgoing request,
+// Transport is an [http.RoundTripper] that waits until its Store allows each outgoing request,
 // redirects included. The wait ends with the request's context.
 type Transport struct {
 	// Store paces the requests. It must be set.
@@ -20,7 +20,7 @@ type Transport struct {
 	Base http.RoundTripper
 
 	// Key says which requests share a quota. Nil means those to one host: its name in lower case,
-	// with the port unless that is the scheme's own.
+	// with the port unless that is the scheme's default.
 	Key func(*http.Request) string
 
 	// Cost gives the units that a request takes. Nil means 1.
@@ -31,7 +31,7 @@ type Transport struct {
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err := t.wait(r); err != nil {
 		if r.Body != nil {
-			_ = r.Body.Close() // a RoundTripper must, even when it sends nothing
+			_ = r.Body.Close() // a RoundTripper must close the body even if it sends nothing
 		}
 		return nil, fmt.Errorf("httplimit: %w", err)
 	}

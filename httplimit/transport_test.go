@@ -36,7 +36,7 @@ func send(ctx context.Context, transport http.RoundTripper, url string, body io.
 	return response.Body.Close()
 }
 
-func TestTransportPacesEachHostApart(t *testing.T) {
+func TestTransportPacesEachHostSeparately(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		transport := &httplimit.Transport{Store: admittest.Store(t, "token-bucket 1/s"), Base: &offline{}}

@@ -13,9 +13,9 @@ var callBounds = [...]time.Duration{
 	time.Millisecond, 2500 * time.Microsecond, 10 * time.Millisecond, 50 * time.Millisecond, 250 * time.Millisecond, time.Second,
 }
 
-// histogram counts on stripes. The client library's has every core write the same three words,
-// which on two cores already costs several times what a decision does. The price is that a scrape
-// can see a call in its bucket before it is in the sum.
+// histogram uses striped counters. In the client library's histogram every core writes the same three
+// words, which on two cores already costs several times what a decision does. The trade-off is that a
+// scrape can see a call in its bucket before it is in the sum.
 type histogram struct {
 	desc        *prometheus.Desc
 	buckets     [len(callBounds) + 1]*xsync.Counter
@@ -50,7 +50,7 @@ func (h *histogram) Collect(metrics chan<- prometheus.Metric) {
 			cumulative[callBounds[i].Seconds()] = count
 		}
 	}
-	// Read as unsigned, a sum that overflows starts again from 0, which Prometheus takes for a restart.
+	// Read as unsigned, a sum that overflows starts again from 0, which Prometheus treats as a counter reset.
 	seconds := float64(uint64(h.nanoseconds.Value())) / float64(time.Second)
 	metrics <- prometheus.MustNewConstHistogram(h.desc, count, seconds, cumulative)
 }

@@ -28,7 +28,7 @@ func (n limiterName) gauge(name, help string) prometheus.GaugeOpts {
 	return prometheus.GaugeOpts(n.opts(name, help))
 }
 
-// newStore makes every series at once, so that each is there, at 0, before its first event.
+// newStore makes every series at once, so that each is exported as 0 before its first event.
 func newStore(inner sluice.Store, name string) (*Store, error) {
 	if name == "" || !utf8.ValidString(name) {
 		return nil, errors.New("the name must be UTF-8 text, and not empty")
@@ -43,7 +43,7 @@ func newStore(inner sluice.Store, name string) (*Store, error) {
 		s.collectors = append(s.collectors, prometheus.NewCounterFunc(opts, func() float64 { return float64(count.Value()) }))
 	}
 
-	failures := prometheus.NewCounterVec(n.counter("sluice_errors_total", "Calls to the store that gave an error."), []string{"operation"})
+	failures := prometheus.NewCounterVec(n.counter("sluice_errors_total", "Calls to the store that returned an error."), []string{"operation"})
 	for verb, op := range map[string]*operation{"take": &s.take, "peek": &s.peek, "charge": &s.charge, "refund": &s.refund, "reset": &s.reset} {
 		op.errors = failures.WithLabelValues(verb)
 		op.times = newHistogram(prometheus.NewDesc("sluice_call_duration_seconds", "Time taken by calls to the store, other than waits.",
@@ -60,7 +60,7 @@ func newStore(inner sluice.Store, name string) (*Store, error) {
 	return s, nil
 }
 
-// outageReporter is a store that can lose its server, as redislimit's can.
+// outageReporter is a store whose server can be unavailable, such as redislimit's.
 type outageReporter interface {
 	Outages() uint64
 	Down() bool
@@ -79,11 +79,11 @@ func (n limiterName) stateOf(store sluice.Store) (state []prometheus.Collector) 
 	}
 	if remote, ok := store.(outageReporter); ok {
 		state = append(state,
-			prometheus.NewCounterFunc(n.counter("sluice_outages_total", "Outages of the store's server begun."),
+			prometheus.NewCounterFunc(n.counter("sluice_outages_total", "Times that the store's server became unavailable."),
 				func() float64 { return float64(remote.Outages()) }),
 			prometheus.NewCounterFunc(n.counter("sluice_fallbacks_total", "Calls answered by the failure policy."),
 				func() float64 { return float64(remote.Fallbacks()) }),
-			prometheus.NewGaugeFunc(n.gauge("sluice_down", "1 during an outage of the store's server, else 0."),
+			prometheus.NewGaugeFunc(n.gauge("sluice_down", "1 while the store's server is unavailable, else 0."),
 				func() float64 {
 					if remote.Down() {
 						return 1

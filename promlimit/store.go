@@ -12,11 +12,12 @@ import (
 	"github.com/puzpuzpuz/xsync/v3"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/admit"
 	"github.com/sluice/sluice/internal/clock"
 )
 
 // Store is a [sluice.Undoer] that measures the calls to another store, and the
-// [prometheus.Collector] of those measures.
+// [prometheus.Collector] of those measurements.
 type Store struct {
 	inner sluice.Store
 	clock *clock.Clock
@@ -30,7 +31,7 @@ type Store struct {
 	collectors []prometheus.Collector
 }
 
-// operation holds the series of one verb.
+// operation holds the series of one method.
 type operation struct {
 	times  *histogram
 	errors prometheus.Counter
@@ -54,36 +55,36 @@ func Wrap(store sluice.Store, name string, registerer prometheus.Registerer) (*S
 
 // Take counts as a decision.
 func (s *Store) Take(ctx context.Context, key string, n int64) (sluice.Decision, error) {
-	began := s.clock.Now()
+	c := s.begin(ctx)
 	decision, err := s.inner.Take(ctx, key, n)
-	s.decided(ctx, began, decision.Allowed, err)
+	s.decided(ctx, c, decision.Allowed, err)
 	return decision, err
 }
 
 // TakeWithUndo counts as a decision, and its Undo as a refund.
 func (s *Store) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
-	began := s.clock.Now()
+	c := s.begin(ctx)
 	decision, undo, err := sluice.TakeWithUndo(ctx, s.inner, key, n)
-	s.decided(ctx, began, decision.Allowed, err)
+	s.decided(ctx, c, decision.Allowed, err)
 	if undo == nil {
 		return decision, nil, err
 	}
 	return decision, func(ctx context.Context) error {
-		began := s.clock.Now()
+		c := s.begin(ctx)
 		s.undone.Inc()
-		return s.finish(ctx, &s.refund, began, undo(ctx))
+		return s.finish(ctx, &s.refund, c, undo(ctx))
 	}, err
 }
 
-// Peek is no decision, so [sluice.TakeAll], which peeks first, counts once.
+// Peek does not count as a decision, so [sluice.TakeAll], which peeks first, counts only once.
 func (s *Store) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
-	began := s.clock.Now()
+	c := s.begin(ctx)
 	decision, err := s.inner.Peek(ctx, key, n)
-	return decision, s.finish(ctx, &s.peek, began, err)
+	return decision, s.finish(ctx, &s.peek, c, err)
 }
 
-// WaitN counts as a decision unless its context ends first. Its time, mostly sleep, is kept apart
-// from that of the other calls.
+// WaitN counts as a decision unless its context ends first. Its time, mostly sleep, has its own
+// histogram.
 func (s *Store) WaitN(ctx context.Context, key string, n int64) error {
 	began := s.clock.Now()
 	err := s.inner.WaitN(ctx, key, n)
@@ -99,28 +100,28 @@ func (s *Store) WaitN(ctx context.Context, key string, n int64) error {
 	return err
 }
 
-// Charge is timed, and is no decision.
+// Charge is timed, and does not count as a decision.
 func (s *Store) Charge(ctx context.Context, key string, n int64) (time.Duration, error) {
-	began := s.clock.Now()
+	c := s.begin(ctx)
 	wait, err := s.inner.Charge(ctx, key, n)
-	return wait, s.finish(ctx, &s.charge, began, err)
+	return wait, s.finish(ctx, &s.charge, c, err)
 }
 
-// Refund is timed, and is no decision.
+// Refund is timed, and does not count as a decision.
 func (s *Store) Refund(ctx context.Context, key string, n int64) error {
-	began := s.clock.Now()
-	return s.finish(ctx, &s.refund, began, s.inner.Refund(ctx, key, n))
+	c := s.begin(ctx)
+	return s.finish(ctx, &s.refund, c, s.inner.Refund(ctx, key, n))
 }
 
-// Reset is timed, and is no decision.
+// Reset is timed, and does not count as a decision.
 func (s *Store) Reset(ctx context.Context, key string) error {
-	began := s.clock.Now()
-	return s.finish(ctx, &s.reset, began, s.inner.Reset(ctx, key))
+	c := s.begin(ctx)
+	return s.finish(ctx, &s.reset, c, s.inner.Reset(ctx, key))
 }
 
-func (s *Store) decided(ctx context.Context, began time.Duration, allowed bool, err error) {
+func (s *Store) decided(ctx context.Context, c call, allowed bool, err error) {
 	switch {
-	case s.finish(ctx, &s.take, began, err) != nil:
+	case s.finish(ctx, &s.take, c, err) != nil:
 	case allowed:
 		s.allowed.Inc()
 	default:
@@ -128,10 +129,18 @@ func (s *Store) decided(ctx context.Context, began time.Duration, allowed bool, 
 	}
 }
 
-// finish records a call and returns its err. A caller that hangs up is no error of the store's.
-func (s *Store) finish(ctx context.Context, op *operation, began time.Duration, err error) error {
-	op.times.observe(s.clock.Now() - began)
-	if err != nil && (ctx.Err() == nil || !errors.Is(err, context.Canceled)) {
+// call is the start of one call to the inner store.
+type call struct {
+	began  time.Duration
+	ctxErr error
+}
+
+func (s *Store) begin(ctx context.Context) call { return call{s.clock.Now(), ctx.Err()} }
+
+// finish records a call and returns its err.
+func (s *Store) finish(ctx context.Context, op *operation, c call, err error) error {
+	op.times.observe(s.clock.Now() - c.began)
+	if err != nil && admit.IsStoreFailure(ctx, c.ctxErr, err) {
 		op.errors.Inc()
 	}
 	return err

@@ -87,8 +87,8 @@ func TestDecisionsAndKeysAreCountedWithNoSeriesForEachKey(t *testing.T) {
 	assert.NotContains(t, m.scrape(), "down api")
 }
 
-func TestEachVerbPassesOnAndCountsItsError(t *testing.T) {
-	m, ctx := wrap(t, &admittest.Script{Err: admittest.ErrSecret}), t.Context()
+func TestEachMethodReturnsAndCountsItsError(t *testing.T) {
+	m, ctx := wrap(t, &admittest.Stub{Err: admittest.ErrSecret}), t.Context()
 	_, takeErr := m.Take(ctx, "k", 1)
 	_, _, undoableErr := m.TakeWithUndo(ctx, "k", 1)
 	_, peekErr := m.Peek(ctx, "k", 1)
@@ -103,14 +103,29 @@ func TestEachVerbPassesOnAndCountsItsError(t *testing.T) {
 	assert.NotContains(t, m.scrape(), "keys api")
 }
 
-func TestACallerThatHangsUpIsNoError(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
+func TestAnEndedContextIsNotCountedAsAnError(t *testing.T) {
+	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	m := wrap(t, &admittest.Script{Err: ctx.Err()})
-	_, err := m.Take(ctx, "k", 1)
-	require.ErrorIs(t, err, context.Canceled)
-	require.ErrorIs(t, m.WaitN(ctx, "k", 1), context.Canceled)
-	m.shows(map[string]float64{"errors_total api take": 0, "errors_total api wait": 0, "decisions_total api refused": 0})
+	expired, cancel := context.WithTimeout(t.Context(), 0)
+	defer cancel()
+	for _, ctx := range []context.Context{cancelled, expired} {
+		m := wrap(t, &admittest.Stub{Err: ctx.Err()})
+		_, err := m.Take(ctx, "k", 1)
+		require.ErrorIs(t, err, ctx.Err())
+		require.ErrorIs(t, m.WaitN(ctx, "k", 1), ctx.Err())
+		m.shows(map[string]float64{"errors_total api take": 0, "errors_total api wait": 0, "decisions_total api refused": 0})
+	}
+}
+
+func TestADeadlineThatPassesInsideTheStoreIsCountedAsAnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		m := wrap(t, admittest.Hanging{})
+		_, err := m.Take(ctx, "k", 1)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		m.shows(map[string]float64{"errors_total api take": 1})
+	})
 }
 
 func TestTimeTaken(t *testing.T) {

@@ -7,17 +7,17 @@ import (
 )
 
 // maxText is longer than any address with brackets, a zone and a port. It bounds the work that
-// hostile text can cause.
+// an attacker's text can cause.
 const maxText = 128
 
 // Address is an IP address with no zone, and with an IPv4-mapped one unmapped. The zero Address
-// stands for a peer that has none, such as one on a Unix socket.
+// represents a peer that has none, such as one on a Unix socket.
 type Address struct {
 	ip netip.Addr
 
-	// dotted is the text that an IPv4 address was parsed from. netip accepts only the canonical
-	// spelling, so the text can serve as the key with no allocation.
-	dotted string
+	// ipv4Text is the text that an IPv4 address was parsed from. netip accepts only the canonical
+	// form, so the text can serve as the key with no allocation.
+	ipv4Text string
 }
 
 // From returns ip as an Address.
@@ -37,7 +37,7 @@ func Parse(text string) Address {
 	case err != nil:
 		return Address{}
 	case ip.Is4():
-		return Address{ip: ip, dotted: host}
+		return Address{ip: ip, ipv4Text: host}
 	}
 	return From(ip)
 }

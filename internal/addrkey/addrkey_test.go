@@ -64,7 +64,7 @@ func TestPrefixLengthsAreSettable(t *testing.T) {
 	assert.Equal(t, "2001:db8::1", addrkey.Grouping{IPv6Bits: 128}.Key(addrkey.Parse("2001:db8::1")))
 }
 
-func TestAnIPv6KeyIsSpelledAsNetipSpellsIt(t *testing.T) {
+func TestAnIPv6KeyMatchesNetipsFormat(t *testing.T) {
 	fields := []string{"0", "1", "a0", "f00", "ffff"}
 	for i := range 625 {
 		text := strings.Join([]string{fields[i%5], fields[i/5%5], fields[i/25%5], fields[i/125], "1:0:0:1"}, ":")
@@ -125,18 +125,18 @@ func TestForwarded(t *testing.T) {
 		lines []string
 		want  string
 	}{
-		"no header":         {nil, peer},
-		"two lines":         {[]string{"192.0.2.1", client + ", 10.0.0.2"}, client},
-		"on the first line": {[]string{"192.0.2.1," + client, "", "10.0.0.2"}, client},
-		"ports":             {[]string{client + ":50001,\t10.0.0.2:80"}, client},
-		"empty elements":    {[]string{"," + client + ", ,10.0.0.2,"}, client},
-		"only proxies":      {[]string{"10.0.0.3, 10.0.0.2"}, peer},
-		"junk on the way":   {[]string{"192.0.2.1, unknown, 10.0.0.2"}, peer},
-		"junk beyond":       {[]string{strings.Repeat("x", 1<<20) + "," + client}, client},
-		"a long entry":      {[]string{"x" + strings.Repeat(" ", 1<<20) + client}, peer},
-		"the last hop read": {[]string{client + strings.Repeat(",10.0.0.2", addrkey.MaxHops-1)}, client},
-		"a hop too far":     {[]string{client + strings.Repeat(",10.0.0.2", addrkey.MaxHops)}, peer},
-		"a line too far":    {append([]string{client}, make([]string, addrkey.MaxHops)...), peer},
+		"no header":                       {nil, peer},
+		"two lines":                       {[]string{"192.0.2.1", client + ", 10.0.0.2"}, client},
+		"on the first line":               {[]string{"192.0.2.1," + client, "", "10.0.0.2"}, client},
+		"ports":                           {[]string{client + ":50001,\t10.0.0.2:80"}, client},
+		"empty elements":                  {[]string{"," + client + ", ,10.0.0.2,"}, client},
+		"only proxies":                    {[]string{"10.0.0.3, 10.0.0.2"}, peer},
+		"invalid entry before the client": {[]string{"192.0.2.1, unknown, 10.0.0.2"}, peer},
+		"invalid entry beyond the client": {[]string{strings.Repeat("x", 1<<20) + "," + client}, client},
+		"a long entry":                    {[]string{"x" + strings.Repeat(" ", 1<<20) + client}, peer},
+		"the last hop read":               {[]string{client + strings.Repeat(",10.0.0.2", addrkey.MaxHops-1)}, client},
+		"a hop too far":                   {[]string{client + strings.Repeat(",10.0.0.2", addrkey.MaxHops)}, peer},
+		"a line too far":                  {append([]string{client}, make([]string, addrkey.MaxHops)...), peer},
 	} {
 		got := addrkey.Forwarded(addrkey.Parse(peer), c.lines, networks(t, "10.0.0.0/8"))
 		assert.Equal(t, c.want, got.IP().String(), name)
@@ -158,7 +158,7 @@ func FuzzAddressKey(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text, forged string) {
 		address := addrkey.Parse(text)
 		key := grouping.Key(address)
-		require.Equal(t, grouping.Key(addrkey.From(address.IP())), key, "the key depends on the spelling")
+		require.Equal(t, grouping.Key(addrkey.From(address.IP())), key, "the key depends on how the address was written")
 		require.True(t, addrkey.IsKey(key))
 
 		if len(text) > 100 {

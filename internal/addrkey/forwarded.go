@@ -10,8 +10,8 @@ import (
 // a short one.
 const MaxHops = 16
 
-// Networks is a set of addresses. An IPv4 address that is wrapped in any way but the mapped form is
-// not in an IPv4 network: 2002:a00:1:: is no proof of being 10.0.0.1.
+// Networks is a set of addresses. An IPv6 address that embeds an IPv4 one is not in an IPv4 network,
+// unless it is IPv4-mapped: a peer at 2002:a00:1:: has not proved that it is 10.0.0.1.
 type Networks []netip.Prefix
 
 // NewNetworks returns the set that prefixes cover.
@@ -40,9 +40,9 @@ func (n Networks) Contains(a Address) bool {
 }
 
 // Forwarded returns the client behind peer, which the caller has found to be a trusted proxy: the
-// rightmost address of the X-Forwarded-For lines that is not one of proxies. Whatever stands left of
-// that is the client's own invention. If the walk ends first, or meets text that is no address, the
-// answer is peer.
+// rightmost address of the X-Forwarded-For lines that is not one of proxies. The client can forge
+// anything to the left of that. If there is no such address in MaxHops entries, or an entry before it
+// is not an address, the result is peer.
 func Forwarded(peer Address, lines []string, proxies Networks) Address {
 	var rest string
 	for range MaxHops {
@@ -60,7 +60,7 @@ func Forwarded(peer Address, lines []string, proxies Networks) Address {
 		entry := strings.Trim(rest[window+comma+1:], " \t")
 		rest = rest[:max(0, window+comma)]
 		if entry == "" {
-			continue // RFC 9110 has a recipient ignore a list's empty elements.
+			continue // RFC 9110 says to ignore a list's empty elements.
 		}
 		hop := Parse(entry)
 		if !hop.IsValid() {

@@ -15,19 +15,19 @@ const Unknown = "unknown"
 
 // Grouping says which addresses count as one client. Start from [Default].
 type Grouping struct {
-	// IPv4Bits and IPv6Bits are the lengths of the prefix that one client is taken to own.
+	// IPv4Bits and IPv6Bits are the lengths of the prefix that one client is assumed to own.
 	IPv4Bits, IPv6Bits int
 
 	// NAT64 lists the network's own prefixes under which a translator presents IPv4 clients.
 	NAT64 []netip.Prefix
 }
 
-// Default keeps IPv4 addresses apart and groups IPv6 by /64, the least that a subscriber is given.
+// Default gives each IPv4 address its own key and groups IPv6 by /64, the least that a subscriber is given.
 func Default() Grouping { return Grouping{IPv4Bits: 32, IPv6Bits: 64} }
 
-// The standard ranges whose addresses carry an IPv4 client. Grouped by /64, all but 6to4 would put
+// The standard ranges whose addresses embed an IPv4 client. Grouped by /64, all but 6to4 would put
 // every such client under one key, and 6to4 would give each of them 65,536 keys. ISATAP is left out:
-// its mark is in the low 64 bits, which any IPv6 client can choose.
+// it is recognised by the low 64 bits, which any IPv6 client can choose.
 var (
 	lastFourBytes = Networks{
 		netip.MustParsePrefix("64:ff9b::/96"),    // NAT64, RFC 6052
@@ -39,7 +39,7 @@ var (
 	localNAT64 = netip.MustParsePrefix("64:ff9b:1::/48") // RFC 8215
 )
 
-// Validate names the first field that is out of range.
+// Validate returns an error for the first field that is out of range.
 func (g Grouping) Validate() error {
 	if g.IPv4Bits < 0 || g.IPv4Bits > 32 {
 		return fmt.Errorf("the IPv4 prefix length is %d, want 0 to 32", g.IPv4Bits)
@@ -58,8 +58,8 @@ func (g Grouping) Validate() error {
 // Key returns the text of a's group: "192.0.2.1" for a group of one, else "2001:db8::/64", or
 // [Unknown]. It may share memory with the text that a was parsed from. g must be valid.
 func (g Grouping) Key(a Address) string {
-	if a.dotted != "" && g.IPv4Bits == 32 {
-		return a.dotted
+	if a.ipv4Text != "" && g.IPv4Bits == 32 {
+		return a.ipv4Text
 	}
 	return g.format(a.ip)
 }
@@ -98,9 +98,9 @@ func appendShortPrefix(text []byte, prefix netip.Prefix) []byte {
 	return strconv.AppendInt(append(text, ":/"...), int64(prefix.Bits()), 10)
 }
 
-// IsKey reports whether text reads as something that [Grouping.Key] could return.
+// IsKey reports whether text has the form of something that [Grouping.Key] could return.
 func IsKey(text string) bool {
-	// Most other text is told apart here, without the error that a failed parse allocates.
+	// Most other text is rejected here, without the error that a failed parse allocates.
 	separated := false
 	for i := range len(text) {
 		switch c := text[i]; {
@@ -125,13 +125,13 @@ func (g Grouping) group(ip netip.Addr) netip.Prefix {
 	case ip.Is4():
 		length = g.IPv4Bits
 	case localNAT64.Contains(ip):
-		// Where the IPv4 address sits is the operator's choice, so only the whole tells clients apart.
+		// The operator chooses where the IPv4 address is, so only the whole address identifies a client.
 		length = 128
 	}
 	return netip.PrefixFrom(ip, length).Masked()
 }
 
-// unwrap returns the IPv4 address that ip carries, or else ip.
+// unwrap returns the IPv4 address that ip embeds, or else ip.
 func (g Grouping) unwrap(ip netip.Addr) netip.Addr {
 	if ip.Is4() {
 		return ip
@@ -143,7 +143,7 @@ func (g Grouping) unwrap(ip netip.Addr) netip.Addr {
 		}
 	}
 	switch {
-	case b[0] == 0: // no ordinary address starts so
+	case b[0] == 0: // no ordinary address starts with a zero byte
 		if lastFourBytes.Contains(Address{ip: ip}) && !ip.IsLoopback() && !ip.IsUnspecified() {
 			return embeddedAfter(12, b)
 		}
@@ -155,7 +155,7 @@ func (g Grouping) unwrap(ip netip.Addr) netip.Addr {
 	return ip
 }
 
-// embeddedAfter reads the four bytes that follow a prefix, but for byte 8, which RFC 6052 reserves.
+// embeddedAfter reads the four bytes that follow a prefix, skipping byte 8, which RFC 6052 reserves.
 func embeddedAfter(prefixBytes int, b [16]byte) netip.Addr {
 	var v4 [4]byte
 	at := prefixBytes

@@ -1,5 +1,6 @@
-// Package admit holds what limiting an HTTP request and a gRPC call have in common: who the client
-// is, which quotas it draws on, and what becomes of the request. R is the protocol's request.
+// Package admit is the part of httplimit and grpclimit that does not depend on the protocol. It finds the
+// client, charges the limits, waits for any delay, and formats the quota headers. The type parameter R is
+// the protocol's request.
 package admit
 
 import (
@@ -7,19 +8,21 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
 )
 
-// Limit is one quota that each request draws on.
+// Limit is one store that each request is charged to.
 type Limit[R any] struct {
 	Store sluice.Store
 	Key   Key[R]
-	Cost  func(R) int64 // nil means the Config's
+	Cost  func(R) int64 // nil means Config.Cost
 }
 
-// Config is what the options of httplimit and grpclimit set. Start from [NewConfig].
+// Config holds the options of httplimit and grpclimit. An option only records its arguments here, and
+// [Guard] acts on them. Start from [NewConfig].
 type Config[R any] struct {
 	Limits []Limit[R]
 	Cost   func(R) int64 // nil means 1
@@ -27,7 +30,8 @@ type Config[R any] struct {
 	Grouping        addrkey.Grouping
 	TrustedProxies  []netip.Prefix
 	TrustUnixSocket bool
-	Forwarded       func(R) []string // the request's X-Forwarded-For lines
+	ForwardedHeader string
+	HeaderValues    func(request R, name string) []string // name is in net/http's canonical form
 
 	Exempt         []func(R) bool
 	ExemptNetworks []netip.Prefix
@@ -41,11 +45,22 @@ type Config[R any] struct {
 	Logger     *slog.Logger // nil means slog's default at the time of logging
 }
 
-// NewConfig limits each address by store.
-func NewConfig[R any](store sluice.Store) Config[R] {
+// NewConfig returns the defaults, which give each client address its own quota in store.
+func NewConfig[R any](store sluice.Store, headerValues func(R, string) []string) Config[R] {
 	return Config[R]{
-		Limits:   []Limit[R]{{Store: store, Key: ByAddress[R]}},
-		Grouping: addrkey.Default(),
+		Limits:          []Limit[R]{{Store: store, Key: ByAddress[R]}},
+		Grouping:        addrkey.Default(),
+		ForwardedHeader: "X-Forwarded-For",
+		HeaderValues:    headerValues,
+	}
+}
+
+// Apply calls each option that is not nil.
+func Apply[C any, Option ~func(*C)](config *C, opts []Option) {
+	for _, opt := range opts {
+		if opt != nil {
+			opt(config)
+		}
 	}
 }
 
@@ -58,10 +73,8 @@ func (c *Config[R]) validate() error {
 			return fmt.Errorf("limit %d has an empty Key, or one made from an empty name or a nil argument", i+1)
 		}
 	}
-	for _, exempt := range c.Exempt {
-		if exempt == nil {
-			return errors.New("an exemption is a nil function")
-		}
+	if slices.ContainsFunc(c.Exempt, func(exempt func(R) bool) bool { return exempt == nil }) {
+		return errors.New("an exemption is a nil function")
 	}
 	return c.Grouping.Validate()
 }

@@ -14,8 +14,8 @@ func canDelay(decision *sluice.Decision) bool {
 	return decision.Delay > 0 || kind != nil && kind.Delays
 }
 
-// refuseIfLate turns an allowed decision into a refusal if its Delay outlasts ctx. Were such
-// requests queued, an overloaded queue would stay full of places that nobody lives to use.
+// refuseIfLate turns an allowed decision into a refusal if its Delay ends after the deadline of ctx.
+// Otherwise an overloaded queue would stay full of requests that time out before they are served.
 func refuseIfLate(ctx context.Context, decision *sluice.Decision) bool {
 	deadline, ok := ctx.Deadline()
 	if !ok {
@@ -29,13 +29,11 @@ func refuseIfLate(ctx context.Context, decision *sluice.Decision) bool {
 	return true
 }
 
-// sleep waits out the Delay, and reports false if ctx ends first. It leaves ResetAfter counted from
-// the end of the sleep, which is when the client is told of it.
+// sleep waits for the Delay, and reports false if ctx ends first. It subtracts the Delay from ResetAfter,
+// because the headers are written after the sleep.
 func sleep(ctx context.Context, decision *sluice.Decision) bool {
-	timer := time.NewTimer(decision.Delay)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(decision.Delay):
 		decision.ResetAfter = max(0, decision.ResetAfter-decision.Delay)
 		return true
 	case <-ctx.Done():
@@ -43,7 +41,7 @@ func sleep(ctx context.Context, decision *sluice.Decision) bool {
 	}
 }
 
-// RoundUp returns d in whole units, so that a client who waits that long is never early.
+// RoundUp returns d in whole units, rounded up so that a client who waits that long is never early.
 func RoundUp(d, unit time.Duration) int64 {
 	if d <= 0 {
 		return 0

@@ -5,39 +5,41 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"net/textproto"
+	"slices"
 	"sync/atomic"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
 )
 
-// Outcome is what becomes of a request.
+// Outcome says what to do with a request.
 type Outcome uint8
 
-// Only Allowed and Refused come with a Decision to tell the client of.
+// Only Allowed and Refused come with a Decision to report to the client.
 const (
-	Allowed   Outcome = iota // serve it: it is charged, and its Delay is over
-	Waived                   // serve it: it is exempt, in shadow mode, or let through an error
-	Refused                  // over its limit
-	Failed                   // a store gave an error, which has been reported
-	Abandoned                // its context ended first
+	Allowed  Outcome = iota // serve it: it is charged, and its Delay is over
+	Bypassed                // serve it: shadow mode is on, or a store failed and FailOpen is set
+	Refused                 // it is over its limit
+	Failed                  // a store returned an error, which has been reported
+	Ended                   // its context ended first
 )
 
-// Guard decides requests by one Config. It is safe for concurrent use.
+// Guard applies one Config to requests. It is safe for concurrent use.
 type Guard[R any] struct {
 	config          Config[R]
 	proxies, exempt addrkey.Networks
 	policies        policyCache
 
-	errors, shadowed *throttledLog
-	warnedOfProxy    atomic.Bool
+	errorLog, shadowLog *throttledLog
+	warnedOfProxy       atomic.Bool
 
-	// queues is set once a LeakyBucket has been seen. Only from then on is a lone limit's charge
-	// kept undoable, which allocates.
-	queues atomic.Bool
+	// delays is set once a rule that delays requests has been seen. Until then a single limit is charged
+	// without an Undo, which would allocate.
+	delays atomic.Bool
 }
 
-// New returns a Guard, or what is wrong with config.
+// New returns a Guard, or an error if config is invalid.
 func New[R any](config Config[R]) (*Guard[R], error) {
 	if err := config.validate(); err != nil {
 		return nil, err
@@ -50,55 +52,59 @@ func New[R any](config Config[R]) (*Guard[R], error) {
 	if err != nil {
 		return nil, fmt.Errorf("exempt networks: %w", err)
 	}
+	config.ForwardedHeader = textproto.CanonicalMIMEHeaderKey(config.ForwardedHeader)
 	return &Guard[R]{
 		config: config, proxies: proxies, exempt: exempt,
-		errors: newThrottledLog(), shadowed: newThrottledLog(),
+		errorLog: newThrottledLog(), shadowLog: newThrottledLog(),
 	}, nil
 }
 
-// Client returns the key of the address that sent request by way of peer, and whether the request
-// is subject to limits at all.
+// Client returns the key of the client's address. The client is peer, unless peer is a trusted proxy.
+// If the request is exempt, limited is false.
 func (g *Guard[R]) Client(request R, peer addrkey.Address) (key string, limited bool) {
 	if g.proxies.Contains(peer) || g.config.TrustUnixSocket && !peer.IsValid() {
-		peer = addrkey.Forwarded(peer, g.config.Forwarded(request), g.proxies)
-	} else if !g.warnedOfProxy.Load() && isInternal(peer.IP()) && len(g.config.Forwarded(request)) > 0 {
+		peer = addrkey.Forwarded(peer, g.forwarded(request), g.proxies)
+	} else if !g.warnedOfProxy.Load() && isInternal(peer.IP()) && len(g.forwarded(request)) > 0 {
 		g.warnOfProxy(peer)
 	}
-	if g.exempt.Contains(peer) {
+	if g.exempt.Contains(peer) || slices.ContainsFunc(g.config.Exempt, func(exempt func(R) bool) bool { return exempt(request) }) {
 		return "", false
-	}
-	for _, exempt := range g.config.Exempt {
-		if exempt(request) {
-			return "", false
-		}
 	}
 	return g.config.Grouping.Key(peer), true
 }
 
-// sharedSpace is RFC 6598's range, which many clusters and overlay networks use inside.
+func (g *Guard[R]) forwarded(request R) []string {
+	return g.config.HeaderValues(request, g.config.ForwardedHeader)
+}
+
+// sharedSpace is the shared address space of RFC 6598, which many clusters and overlay networks use.
 var sharedSpace = netip.MustParsePrefix("100.64.0.0/10")
 
 func isInternal(ip netip.Addr) bool {
 	return !ip.IsValid() || ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast() || sharedSpace.Contains(ip)
 }
 
-// Admit charges request to every limit or to none, and sleeps out its Delay. The Decision goes to
-// *decision, as returning it through each layer would cost more than making it.
+// Admit charges request to every limit or to none, and then sleeps for its Delay. It stores the Decision
+// in *decision, because copying one through each layer would cost more than making it.
 func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision *sluice.Decision) Outcome {
 	var undo sluice.Undo
 	var err error
-	if limits := g.config.Limits; len(limits) == 1 && !g.queues.Load() {
+	errBefore, cost := ctx.Err(), costOf(request, g.config.Cost, 1)
+	if limits := g.config.Limits; len(limits) == 1 && !g.delays.Load() {
 		limit := &limits[0]
-		*decision, err = limit.Store.Take(ctx, limit.Key(request, client), limit.cost(request, g.cost(request)))
+		*decision, err = limit.Store.Take(ctx, limit.Key(request, client), costOf(request, limit.Cost, cost))
 	} else {
-		*decision, undo, err = g.takeAll(ctx, request, client)
+		*decision, undo, err = g.takeAll(ctx, request, client, cost)
 	}
 	if err != nil {
-		return g.failed(ctx, request, err)
+		if IsStoreFailure(ctx, errBefore, err) {
+			g.report(ctx, request, err)
+		}
+		return g.outcomeOfError(ctx)
 	}
 
-	if !g.queues.Load() && canDelay(decision) {
-		g.queues.Store(true)
+	if !g.delays.Load() && canDelay(decision) {
+		g.delays.Store(true)
 	}
 	if decision.Allowed && decision.Delay > 0 && refuseIfLate(ctx, decision) {
 		g.undo(ctx, request, undo)
@@ -109,43 +115,34 @@ func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision
 	switch {
 	case g.config.Shadow:
 		if !decision.Allowed && g.config.OnDecision == nil {
-			g.logShadowed(ctx, client, decision)
+			g.logShadowRefusal(ctx, client, decision)
 		}
-		return Waived
+		return Bypassed
 	case !decision.Allowed:
 		return Refused
 	case decision.Delay > 0 && !sleep(ctx, decision):
 		g.undo(ctx, request, undo)
-		return Abandoned
+		return Ended
 	}
 	return Allowed
 }
 
-func (g *Guard[R]) cost(request R) int64 {
-	if g.config.Cost == nil {
-		return 1
+func costOf[R any](request R, cost func(R) int64, otherwise int64) int64 {
+	if cost == nil {
+		return otherwise
 	}
-	return g.config.Cost(request)
+	return cost(request)
 }
 
-func (l *Limit[R]) cost(request R, usual int64) int64 {
-	if l.Cost == nil {
-		return usual
-	}
-	return l.Cost(request)
-}
-
-func (g *Guard[R]) takeAll(ctx context.Context, request R, client string) (sluice.Decision, sluice.Undo, error) {
-	var few [4]sluice.Claim
-	claims, usual := few[:0], g.cost(request)
-	for i := range g.config.Limits {
-		limit := &g.config.Limits[i]
-		claims = append(claims, sluice.Claim{Store: limit.Store, Key: limit.Key(request, client), N: limit.cost(request, usual)})
+func (g *Guard[R]) takeAll(ctx context.Context, request R, client string, cost int64) (sluice.Decision, sluice.Undo, error) {
+	claims := make([]sluice.Claim, 0, 4)
+	for _, limit := range g.config.Limits {
+		claims = append(claims, sluice.Claim{Store: limit.Store, Key: limit.Key(request, client), N: costOf(request, limit.Cost, cost)})
 	}
 	return sluice.TakeAllWithUndo(ctx, claims...)
 }
 
-// undo takes a charge back. The Undo is nil if the charge was made before [Guard.delays] was set.
+// undo takes a charge back. The Undo is nil if the charge was made before g.delays was set.
 func (g *Guard[R]) undo(ctx context.Context, request R, undo sluice.Undo) {
 	if undo == nil {
 		return
@@ -155,19 +152,22 @@ func (g *Guard[R]) undo(ctx context.Context, request R, undo sluice.Undo) {
 	}
 }
 
-func (g *Guard[R]) failed(ctx context.Context, request R, err error) Outcome {
-	// A client that hangs up is no fault of the store's. Nor may it get past a limit that way.
-	abandoned := ctx.Err() != nil
-	if !abandoned || !errors.Is(err, context.Canceled) {
-		g.report(ctx, request, err)
-	}
+func (g *Guard[R]) outcomeOfError(ctx context.Context) Outcome {
 	switch {
 	case g.config.Shadow:
-		return Waived
-	case abandoned:
-		return Abandoned
+		return Bypassed
+	case ctx.Err() != nil: // before FailOpen, or a client could pass any limit by disconnecting
+		return Ended
 	case g.config.FailOpen:
-		return Waived
+		return Bypassed
 	}
 	return Failed
+}
+
+// IsStoreFailure reports whether err, from a call to a store, is a failure of the store. It is not if the
+// caller cancelled, or if ctx had already ended with errBefore when the call began. A deadline that
+// passes during the call does count, since the store was too slow.
+func IsStoreFailure(ctx context.Context, errBefore, err error) bool {
+	cancelled := errors.Is(err, context.Canceled) && ctx.Err() != nil
+	return err != nil && !cancelled && !errors.Is(err, errBefore)
 }

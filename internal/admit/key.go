@@ -3,22 +3,23 @@ package admit
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/internal/addrkey"
 )
 
-// A store's keys fall into spaces that do not overlap, so no client can name another's address:
+// Each form of key has its own namespace, so that a client cannot send another client's address as its key:
 //
 //	192.0.2.1, 2001:db8::/64   an address
-//	sk_live_1                  a value that the request gave, as it stands
-//	~=192.0.2.1                a value that would read as an address, or that starts with the mark
+//	sk_live_1                  a value from the request, unchanged
+//	~=192.0.2.1                a value that looks like an address, or that starts with ~
 //	~#9f86d0…                  the SHA-256 of a long value
-//	~2:aa~1:b                  joined keys, each after its length
-//	~global                    everybody
+//	~2:aa~1:b                  joined keys, each prefixed by its length
+//	~global                    all requests
 const (
-	mark      = '~'
+	reserved  = '~'
 	escaped   = "~="
 	digested  = "~#"
 	globalKey = "~global"
@@ -27,7 +28,7 @@ const (
 	maxValue = 1024
 )
 
-// Key names the quota that a request draws on. client is the key of the request's address.
+// Key returns the key that a request is charged to. The argument client is the key of the request's address.
 type Key[R any] func(request R, client string) string
 
 // ByAddress is the Key of the client's address.
@@ -45,7 +46,7 @@ func ByValue[R any](value func(R) string) Key[R] {
 		case len(text) > maxValue:
 			sum := sha256.Sum256([]byte(text))
 			return digested + hex.EncodeToString(sum[:])
-		case text[0] == mark || addrkey.IsKey(text):
+		case text[0] == reserved || addrkey.IsKey(text):
 			return escaped + text
 		default:
 			return text
@@ -55,32 +56,26 @@ func ByValue[R any](value func(R) string) Key[R] {
 
 // Join keys a request by all of parts. It returns nil if there is none, or one is nil.
 func Join[R any](parts []Key[R]) Key[R] {
-	for _, part := range parts {
-		if part == nil {
-			return nil
-		}
-	}
-	if len(parts) == 0 {
+	if len(parts) == 0 || slices.ContainsFunc(parts, func(part Key[R]) bool { return part == nil }) {
 		return nil
 	}
 	return func(request R, client string) string {
-		var room [128]byte
-		key := room[:0]
+		key := make([]byte, 0, 128)
 		for _, part := range parts {
 			text := part(request, client)
-			key = strconv.AppendInt(append(key, mark), int64(len(text)), 10)
+			key = strconv.AppendInt(append(key, reserved), int64(len(text)), 10)
 			key = append(append(key, ':'), text...)
 		}
 		return string(key)
 	}
 }
 
-// Value undoes [ByValue]. It reports false for any other key, and for a digest.
+// Value is the inverse of [ByValue]. It reports false for any other key, and for a digest.
 func Value(key string) (string, bool) {
 	if value, ok := strings.CutPrefix(key, escaped); ok {
 		return value, true
 	}
-	if key == "" || key[0] == mark || addrkey.IsKey(key) {
+	if key == "" || key[0] == reserved || addrkey.IsKey(key) {
 		return "", false
 	}
 	return key, true

@@ -26,7 +26,7 @@ func Store(tb testing.TB, rule string, opts ...sluice.Option) sluice.Store {
 	return sluice.AsStore(keyed)
 }
 
-// Frozen is [Store] on a clock that stands at the start of an hour.
+// Frozen is [Store] on a clock that is stopped at the start of an hour.
 func Frozen(tb testing.TB, rule string) sluice.Store {
 	tb.Helper()
 	return Store(tb, rule, sluice.WithClock(func() time.Time { return time.Unix(1_800_000_000, 0) }))
@@ -43,8 +43,8 @@ func Remaining(tb testing.TB, store sluice.Store, key string) int64 {
 // ErrSecret is an error whose text no client may see.
 var ErrSecret = errors.New("dial: password hunter2 rejected")
 
-// Script is a store that gives one answer to everything, and remembers the keys that it was asked about.
-type Script struct {
+// Stub is a store that gives the same answer to every call, and records the keys.
+type Stub struct {
 	Decision sluice.Decision
 	Err      error
 
@@ -52,17 +52,17 @@ type Script struct {
 	keys []string
 }
 
-// Allowing returns a Script that allows everything.
-func Allowing() *Script { return &Script{Decision: sluice.Decision{Allowed: true}} }
+// Allowing returns a Stub that allows everything.
+func Allowing() *Stub { return &Stub{Decision: sluice.Decision{Allowed: true}} }
 
 // Keys returns the key of each call so far.
-func (s *Script) Keys() []string {
+func (s *Stub) Keys() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.keys)
 }
 
-func (s *Script) note(key string) error {
+func (s *Stub) record(key string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.keys = append(s.keys, key)
@@ -70,28 +70,37 @@ func (s *Script) note(key string) error {
 }
 
 // Take implements [sluice.Store].
-func (s *Script) Take(_ context.Context, key string, _ int64) (sluice.Decision, error) {
-	return s.Decision, s.note(key)
+func (s *Stub) Take(_ context.Context, key string, _ int64) (sluice.Decision, error) {
+	return s.Decision, s.record(key)
 }
 
 // Peek implements [sluice.Store].
-func (s *Script) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
+func (s *Stub) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
 	return s.Take(ctx, key, n)
 }
 
 // WaitN implements [sluice.Store].
-func (s *Script) WaitN(_ context.Context, key string, _ int64) error { return s.note(key) }
+func (s *Stub) WaitN(_ context.Context, key string, _ int64) error { return s.record(key) }
 
 // Charge implements [sluice.Store].
-func (s *Script) Charge(_ context.Context, key string, _ int64) (time.Duration, error) {
-	return s.Decision.RetryAfter, s.note(key)
+func (s *Stub) Charge(_ context.Context, key string, _ int64) (time.Duration, error) {
+	return s.Decision.RetryAfter, s.record(key)
 }
 
 // Refund implements [sluice.Store].
-func (s *Script) Refund(_ context.Context, key string, _ int64) error { return s.note(key) }
+func (s *Stub) Refund(_ context.Context, key string, _ int64) error { return s.record(key) }
 
 // Reset implements [sluice.Store].
-func (s *Script) Reset(_ context.Context, key string) error { return s.note(key) }
+func (s *Stub) Reset(_ context.Context, key string) error { return s.record(key) }
+
+// Hanging is a store whose Take returns only when its context ends. Its other methods panic.
+type Hanging struct{ sluice.Store }
+
+// Take implements [sluice.Store].
+func (Hanging) Take(ctx context.Context, _ string, _ int64) (sluice.Decision, error) {
+	<-ctx.Done()
+	return sluice.Decision{}, ctx.Err()
+}
 
 // Log collects what its Logger writes.
 type Log struct {

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/addrkey"
 )
 
-// throttledLog keeps a flood of requests from becoming a flood of log lines.
+// throttledLog allows one log line a second, however many events there are.
 type throttledLog struct {
 	lines  *sluice.Limiter
 	events atomic.Int64
@@ -21,7 +21,7 @@ func newThrottledLog() *throttledLog {
 	return &throttledLog{lines: sluice.Must(sluice.New(sluice.TokenBucket{Limit: 1, Per: time.Second}))}
 }
 
-// due counts an event. If a line is due, it returns how many events the line stands for, else 0.
+// due counts an event. If a line is due, it returns the number of events since the last line, else 0.
 func (l *throttledLog) due() int64 {
 	l.events.Add(1)
 	if !l.lines.Allow() {
@@ -35,14 +35,14 @@ func (g *Guard[R]) logger() *slog.Logger { return cmp.Or(g.config.Logger, slog.D
 func (g *Guard[R]) report(ctx context.Context, request R, err error) {
 	if g.config.OnError != nil {
 		g.config.OnError(request, err)
-	} else if count := g.errors.due(); count > 0 {
+	} else if count := g.errorLog.due(); count > 0 {
 		g.logger().ErrorContext(ctx, "sluice: the rate limiter's store failed", "error", err, "count", count)
 	}
 }
 
-// logShadowed names the client by address, since its key may be a secret.
-func (g *Guard[R]) logShadowed(ctx context.Context, client string, decision *sluice.Decision) {
-	if count := g.shadowed.due(); count > 0 {
+// logShadowRefusal names the client by address, since its key may be a secret.
+func (g *Guard[R]) logShadowRefusal(ctx context.Context, client string, decision *sluice.Decision) {
+	if count := g.shadowLog.due(); count > 0 {
 		g.logger().InfoContext(ctx, "sluice: shadow mode let through a request over its limit",
 			"client", client, "rule", decision.Rule, "count", count)
 	}
@@ -56,6 +56,6 @@ func (g *Guard[R]) warnOfProxy(peer addrkey.Address) {
 	if peer.IsValid() {
 		name, option = peer.IP().String(), "WithTrustedProxies"
 	}
-	g.logger().Warn("sluice: ignoring X-Forwarded-For from a private peer that is not trusted; "+
+	g.logger().Warn("sluice: ignoring "+g.config.ForwardedHeader+" from a private peer that is not trusted; "+
 		"if it is your proxy, all its clients share one limit until you use "+option, "peer", name)
 }
