@@ -20,11 +20,11 @@ import (
 
 // commonFlags are those of both commands.
 type commonFlags struct {
-	Limit     rate       `placeholder:"RATE" help:"Compare all six algorithms at this rate, such as 100/m or 5/15m."`
-	Rule      []ruleFlag `placeholder:"RULE" sep:"none" help:"A rule to use in place of the six, such as 'token-bucket 10/s burst=50'. Repeatable."`
+	Limit     rate       `placeholder:"RATE" help:"Compare every algorithm at this rate, such as 100/m or 5/15m."`
+	Rule      []ruleFlag `placeholder:"RULE" sep:"none" help:"A rule to use in place of those of --limit, such as 'token-bucket 10/s burst=50'. Repeatable."`
 	JSON      bool       `help:"Print JSON in place of tables."`
 	HTML      string     `placeholder:"FILE" help:"Also write one self-contained page, with charts over time."`
-	MaxEvents int        `default:"50000000" placeholder:"N" help:"Refuse more requests than this (default ${default})."`
+	MaxEvents int        `default:"50000000" placeholder:"N" help:"Fail if there are more requests than this (default ${default})."`
 }
 
 var errNoRule = errors.New("give a rate, as in --limit 100/m, or a rule, as in --rule 'token-bucket 100/m'")
@@ -35,7 +35,7 @@ func (f *commonFlags) rules() (rules []sluice.Rule) {
 		rules = append(rules, r.rule)
 	}
 	if rules == nil && f.Limit.per > 0 {
-		return replay.Six(f.Limit.limit, f.Limit.per)
+		return replay.EveryAlgorithm(f.Limit.limit, f.Limit.per)
 	}
 	return rules
 }
@@ -108,12 +108,12 @@ func (n *network) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// share is a part of all clients, above 0 and at most 1. The zero share is a flag that was not given.
+// share is a fraction of all clients, above 0 and at most 1. The zero share is a flag that was not given.
 type share float64
 
 const defaultShare = 0.99
 
-// Decode takes the next argument only if it is meant as a share, so that the flag may stand alone.
+// Decode takes the next argument only if it is meant as a share, so that the flag can be given without a value.
 func (s *share) Decode(ctx *kong.DecodeContext) error {
 	next := ctx.Scan.Peek()
 	text, isPercent := strings.CutSuffix(next.String(), "%")

@@ -43,19 +43,19 @@ func main() {
 }
 
 func run(args []string, std streams) int {
-	helped := false
+	showedHelp := false
 	parser := kong.Must(&commandLine{},
 		kong.Name("sluice"),
 		kong.Description("See what each rate-limiting algorithm would do to your traffic."),
 		kong.Writers(std.out, std.err),
-		kong.Exit(func(int) { helped = true }),
+		kong.Exit(func(int) { showedHelp = true }),
 		kong.Vars{"patterns": patternNames()},
 	)
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
 	command, err := parser.Parse(args)
-	if helped {
+	if showedHelp {
 		return 0
 	}
 	if err == nil {
@@ -64,7 +64,7 @@ func run(args []string, std streams) int {
 	if err == nil {
 		return 0
 	}
-	// The library's errors name it too, and once is enough.
+	// The library's error starts with "sluice:" too, which would then appear twice.
 	message := strings.ReplaceAll(err.Error(), sluice.ErrInvalidRule.Error(), "invalid rule")
 	_, _ = fmt.Fprintln(std.err, "sluice:", report.Printable(message))
 	if _, isUsage := errors.AsType[*kong.ParseError](err); isUsage {

@@ -7,11 +7,14 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/cmd/internal/replay"
 	"github.com/sluice/sluice/cmd/internal/report"
+	"github.com/sluice/sluice/internal/spec"
 )
 
 func command(input string, args ...string) (stdout, stderr string, code int) {
@@ -34,6 +37,16 @@ func reported(t *testing.T, input string, args ...string) (r report.Report) {
 	return r
 }
 
+func admittedByRule(figures ...report.Figures) map[string]int {
+	admitted := map[string]int{}
+	for _, f := range figures {
+		for _, rule := range f.Rules {
+			admitted[rule.Rule] += rule.Admitted
+		}
+	}
+	return admitted
+}
+
 func lines(address string, clocks ...string) string {
 	var log strings.Builder
 	for _, clock := range clocks {
@@ -49,7 +62,7 @@ func write(t *testing.T, text string) string {
 	return path
 }
 
-// One client sends three requests on each side of a minute's turn, and another sends one.
+// One client sends three requests on each side of the start of a minute, and another sends one.
 var acrossAMinute = strings.Repeat(lines("192.0.2.1", "15:03:59", "15:04:00"), 3) + lines("192.0.2.2", "15:04:30")
 
 func TestTheManualShowsTheRealOutput(t *testing.T) {
@@ -76,7 +89,20 @@ func TestJSON(t *testing.T) {
 func TestLinesAndFilesCountAsIfSorted(t *testing.T) {
 	r := reported(t, lines("a", "15:04:08"), "replay", "--rule", "token-bucket 1/10s burst=1", "--rule", "blocked",
 		write(t, lines("a", "15:04:10", "15:03:09")), "-")
-	assert.Equal(t, []int{3, 2, 0}, []int{r.Requests, r.Rules[0].Admitted, r.Rules[1].Admitted})
+	assert.Equal(t, 3, r.Requests)
+	assert.Equal(t, map[string]int{"token-bucket 1/10s burst=1": 2, "blocked": 0}, admittedByRule(r.Figures))
+}
+
+func TestEveryKindInTheTableIsReplayed(t *testing.T) {
+	admitted := admittedByRule(reported(t, acrossAMinute, "replay", "--limit=3/m").Figures)
+	for _, kind := range spec.Kinds() {
+		assert.Equal(t, !kind.Stateless(), admitted[kind.Name+" 3/m"] > 0, kind.Name)
+	}
+}
+
+func TestRulesOfOneKindAreNumbered(t *testing.T) {
+	text := output(t, acrossAMinute, "replay", "--rule=sliding-log 1/m", "--rule=blocked; unlimited", "--rule=sliding-log 2/m")
+	assert.Regexp(t, `requests +log #1 +all +log #3 +client`, text)
 }
 
 func TestKeyFlags(t *testing.T) {
@@ -90,7 +116,7 @@ func TestKeyFlags(t *testing.T) {
 	assert.Equal(t, []string{"1 request had no forwarded address, and counted against the peer's."}, r.Notes)
 }
 
-func TestMostRefusedAreRankedAndCut(t *testing.T) {
+func TestMostRefusedAreRankedAndTruncated(t *testing.T) {
 	var log string
 	for i := range 40 {
 		log += strings.Repeat(lines(fmt.Sprint("c", 10+i), "15:00:00"), 1+i%20)
@@ -106,12 +132,15 @@ func TestSuggest(t *testing.T) {
 	path := write(t, acrossAMinute)
 	for _, args := range [][]string{{"--suggest", path}, {"--suggest", "99%", path}, {path, "--suggest=0.99", "--limit=1/m"}, {path, "--suggest", "99"}} {
 		r := reported(t, "", append([]string{"replay"}, args...)...)
-		var limits []int64
+		var rules []string
 		for _, s := range r.Suggest.Rules {
-			limits = append(limits, s.Limit)
+			rules = append(rules, s.Rule)
+			assert.Contains(t, s.Rule, fmt.Sprintf(" %d/m", s.Limit))
 		}
 		assert.InDelta(t, 0.99, r.Suggest.Share, 1e-9)
-		assert.Equal(t, []int64{6, 6, 3, 6, 6, 6}, limits, args)
+		assert.Subset(t, rules, []string{
+			"token-bucket 6/m", "leaky-bucket 6/m", "fixed-window 3/m", "sliding-window 6/m", "sliding-log 6/m", "weighted-window 6/m",
+		}, args)
 	}
 	assert.Contains(t, output(t, acrossAMinute, "replay", "--suggest=50%"), "fixed-window 1/m")
 }
@@ -121,7 +150,7 @@ func TestCoarseTimesAreNoted(t *testing.T) {
 	assert.NotContains(t, output(t, acrossAMinute, "replay", "--limit=10/m"), "coarser")
 }
 
-func TestDoubtfulKeysAreNoted(t *testing.T) {
+func TestSuspiciousKeysAreNoted(t *testing.T) {
 	for keys, want := range map[string]string{
 		"ada Ada bob": "“Ada” and “ada” differ only", "ADA Ada": "“ADA” and “Ada” differ only", "ada ａda": "differ only",
 		"zoë zoe\u0308": "differ only", "ada ada.": "differ only", "192.0.2.1 <b>192.0.2.1 2001:db8::1": "1 client among the addresses had other text",
@@ -134,7 +163,7 @@ func TestDoubtfulKeysAreNoted(t *testing.T) {
 	}
 }
 
-func TestTextFromALogStaysText(t *testing.T) {
+func TestTextFromALogIsEscaped(t *testing.T) {
 	log := "time,key\n\x1b[2J<i>,a\n" + strings.Repeat("1769094245,<script>\x1b[2J\u009b\u202e\n", 2)
 	page := filepath.Join(t.TempDir(), "page.html")
 	text := output(t, log, "replay", "--limit=1/m", "--html", page)
@@ -143,7 +172,7 @@ func TestTextFromALogStaysText(t *testing.T) {
 	assert.Contains(t, text, `<script>\x1b[2J\u009b\u202e`)
 	assert.Contains(t, string(html), `&lt;script&gt;\x1b[2J\u009b\u202e`)
 	assert.NotRegexp(t, `<script|<i>|src=|href=|url\(`, string(html))
-	assert.Equal(t, 2+6, strings.Count(string(html), "<svg"))
+	assert.Equal(t, 2+len(replay.EveryAlgorithm(1, time.Minute)), strings.Count(string(html), "<svg"))
 	for _, printed := range []string{text, string(html), output(t, log, "replay", "--limit=1/m", "--json")} {
 		assert.False(t, strings.ContainsAny(printed, "\x1b\u009b\u202e"))
 	}
@@ -152,13 +181,12 @@ func TestTextFromALogStaysText(t *testing.T) {
 func TestSimulate(t *testing.T) {
 	r := reported(t, "", "simulate", "--limit=100/s")
 	require.Len(t, r.Patterns, 6)
-	for i, rule := range r.Rules {
-		admitted := 0
-		for _, p := range r.Patterns {
-			admitted += p.Rules[i].Admitted
-		}
-		assert.Equal(t, rule.Admitted, admitted)
+	var patterns []report.Figures
+	for _, p := range r.Patterns {
+		patterns = append(patterns, p.Figures)
 	}
+	require.NotEmpty(t, r.Rules)
+	assert.Equal(t, admittedByRule(r.Figures), admittedByRule(patterns...))
 	assert.Equal(t, r, reported(t, "", "simulate", "--limit=100/s"))
 	assert.NotEqual(t, r, reported(t, "", "simulate", "--limit=100/s", "--seed=2"))
 

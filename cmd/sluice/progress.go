@@ -19,13 +19,13 @@ func isTerminal(stream any) bool {
 type progress struct{ bar *progressbar.ProgressBar }
 
 // newProgress shows a spinner if total is -1.
-func newProgress(w io.Writer, doing string, total int64, inBytes bool) *progress {
+func newProgress(w io.Writer, description string, total int64, inBytes bool) *progress {
 	if !isTerminal(w) || total == 0 {
 		return &progress{}
 	}
 	return &progress{progressbar.NewOptions64(total,
 		progressbar.OptionSetWriter(w),
-		progressbar.OptionSetDescription(doing),
+		progressbar.OptionSetDescription(description),
 		progressbar.OptionShowBytes(inBytes),
 		progressbar.OptionSetWidth(20),
 		progressbar.OptionThrottle(100*time.Millisecond),

@@ -20,11 +20,11 @@ type replayCommand struct {
 	Files []string `arg:"" optional:"" name:"file" help:"Common or Combined logs, JSON lines, CSV or TSV; gzipped or not; in any order. With none, or -, standard input."`
 
 	commonFlags
-	Suggest share `placeholder:"99%" help:"Find each algorithm's lowest limit that refuses nothing of this share of clients (99% if no share follows)."`
+	Suggest share `placeholder:"99%" help:"Find each algorithm's lowest limit at which this share of clients have no request refused (99% if no share follows)."`
 	Top     int   `default:"10" placeholder:"N" help:"How many of the most refused clients to list (default ${default})."`
 
 	Key          accesslog.Key  `group:"Clients" default:"address" placeholder:"KEY" help:"address (the default), forwarded, global, or the name of a field."`
-	TrustedProxy []network      `group:"Clients" placeholder:"CIDR" help:"With --key forwarded, further proxies to step over in the list."`
+	TrustedProxy []network      `group:"Clients" placeholder:"CIDR" help:"With --key forwarded, further proxies to skip in the list."`
 	IPv4Prefix   int            `group:"Clients" name:"ipv4-prefix" default:"32" placeholder:"BITS" help:"Group IPv4 addresses by this prefix (default ${default})."`
 	IPv6Prefix   int            `group:"Clients" name:"ipv6-prefix" default:"64" placeholder:"BITS" help:"Group IPv6 addresses by this prefix (default ${default})."`
 	NAT64        []netip.Prefix `group:"Clients" name:"nat64" placeholder:"CIDR" help:"Your own NAT64 prefixes, whose addresses count as the IPv4 ones inside."`
@@ -44,7 +44,7 @@ func (c *replayCommand) Validate() error {
 		return errNoRule
 	case c.Top < 0:
 		return fmt.Errorf("--top is %d, want 0 or more", c.Top)
-	case c.TrustedProxy != nil && c.Key.Kind != accesslog.ByForwarded:
+	case c.TrustedProxy != nil && c.Key.Source != accesslog.ByForwarded:
 		return errors.New("--trusted-proxy needs --key forwarded")
 	}
 	_, err := c.readOptions()
@@ -120,7 +120,7 @@ func (c *replayCommand) read(std streams) (accesslog.Log, error) {
 		}
 		c.Files = []string{"-"}
 	}
-	size, err := c.survey(std)
+	size, err := c.checkFiles(std)
 	if err != nil {
 		return accesslog.Log{}, err
 	}
@@ -139,8 +139,8 @@ func (c *replayCommand) read(std streams) (accesslog.Log, error) {
 	return reader.Log()
 }
 
-// survey finds a missing file before any is read. It returns their total size, or -1 if that is unknown.
-func (c *replayCommand) survey(std streams) (size int64, err error) {
+// checkFiles finds a missing file before any is read. It returns their total size, or -1 if that is unknown.
+func (c *replayCommand) checkFiles(std streams) (size int64, err error) {
 	page, _ := os.Stat(c.HTML) // nil if there is nothing to overwrite
 	for _, name := range c.Files {
 		var info os.FileInfo

@@ -29,9 +29,9 @@ var ErrLongLine = errors.New("it is longer than 1 MiB")
 type Options struct {
 	Key       Key
 	Grouping  addrkey.Grouping // must be valid
-	Proxies   addrkey.Networks // hops to step over in a forwarded list; the peer is always taken for one
+	Proxies   addrkey.Networks // proxies to skip in a forwarded list; the peer always counts as one
 	TimeField string           // "" finds it by its name
-	TimeUnit  time.Duration    // what a number counts: 1 s, ms, µs or ns, or SpreadsheetDays; 0 goes by its size
+	TimeUnit  time.Duration    // what a number counts: 1 s, ms, µs or ns, or SpreadsheetDays; 0 infers it from the size
 	DateOrder DateOrder
 
 	// MaxRequests is the most to read from all files together. One more is [arrivals.ErrTooMany].
@@ -61,11 +61,11 @@ type Reader struct {
 	opts       Options
 	builder    *arrivals.Builder
 	collectors []*collector
-	head       bytes.Buffer
+	sample     bytes.Buffer
 	log        Log
 }
 
-// maxParsers is about as many as one goroutine at a time can read blocks for.
+// maxParsers is about how many parsers the reading of blocks, which is serial, can keep busy.
 const maxParsers = 6
 
 // NewReader returns a Reader that has read nothing yet.
@@ -87,10 +87,10 @@ func (r *Reader) Read(name string, file io.Reader) error {
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	var total tally
+	var total lineCounts
 	for _, c := range r.collectors {
-		total.merge(c.tally)
-		c.tally = tally{}
+		total.merge(c.lineCounts)
+		c.lineCounts = lineCounts{}
 	}
 	switch {
 	case total.requests == 0 && total.skipped == 0:
@@ -104,7 +104,7 @@ func (r *Reader) Read(name string, file io.Reader) error {
 	return nil
 }
 
-// Log returns all that was read, which must be at least one request. It ends the Reader's use.
+// Log returns all that was read, which must be at least one request. The Reader cannot be used afterwards.
 func (r *Reader) Log() (Log, error) {
 	if r.log.Table = r.builder.Table(); r.log.Requests() == 0 {
 		return Log{}, errors.New("no readable line: the input is empty, or only a header")
@@ -120,27 +120,27 @@ func (r *Reader) read(file io.Reader) error {
 	if err != nil {
 		return err
 	}
-	r.head.Reset()
-	if _, err := r.head.ReadFrom(io.LimitReader(text, MaxLine+blockSize)); err != nil {
+	r.sample.Reset()
+	if _, err := r.sample.ReadFrom(io.LimitReader(text, MaxLine+blockSize)); err != nil {
 		return err
 	}
-	head := r.head.Bytes()
-	if bytes.IndexByte(head, '\n') < 0 && bytes.IndexByte(head, '\r') >= 0 {
-		head, text = bytes.ReplaceAll(head, []byte("\r"), []byte("\n")), returnsAsNewlines{text}
+	sample := r.sample.Bytes()
+	if bytes.IndexByte(sample, '\n') < 0 && bytes.IndexByte(sample, '\r') >= 0 {
+		sample, text = bytes.ReplaceAll(sample, []byte("\r"), []byte("\n")), returnsAsNewlines{text}
 	}
-	lines, table, err := detect(head, &r.opts)
+	lines, table, err := detect(sample, &r.opts)
 	switch {
 	case lines != nil:
-		return readLines(io.MultiReader(bytes.NewReader(head), text), lines, r.collectors)
+		return readLines(io.MultiReader(bytes.NewReader(sample), text), lines, r.collectors)
 	case table != nil:
-		return table.read(io.MultiReader(bytes.NewReader(head[table.start:]), bufio.NewReaderSize(text, blockSize)), r.collectors[0])
+		return table.read(io.MultiReader(bytes.NewReader(sample[table.start:]), bufio.NewReaderSize(text, blockSize)), r.collectors[0])
 	}
 	return fmt.Errorf("no readable line: %w", err)
 }
 
-// openText undoes gzip, and decodes what a byte order mark announces.
+// openText decompresses gzip, and decodes the encoding that a byte order mark names.
 func openText(file io.Reader) (io.Reader, error) {
-	text := bufio.NewReaderSize(file, blockSize/2) // so that a block is read straight into its place
+	text := bufio.NewReaderSize(file, blockSize/2) // so that a block is read straight into its own buffer
 	start, err := text.Peek(2)
 	if string(start) == "\x1f\x8b" {
 		var unzipped *gzip.Reader

@@ -158,7 +158,7 @@ func TestKeys(t *testing.T) {
 		assert.Equal(t, map[string][]int64{c.want: {0}}, got, "%s of %s", c.key, c.file)
 	}
 
-	got, log := requests(t, options(Key{Kind: ByForwarded}), fmt.Sprintf(caddy+"\n"+caddy, "", `"X-Forwarded-For":["192.0.2.1"]`))
+	got, log := requests(t, options(Key{Source: ByForwarded}), fmt.Sprintf(caddy+"\n"+caddy, "", `"X-Forwarded-For":["192.0.2.1"]`))
 	assert.Equal(t, map[string][]int64{"10.0.0.1": {0}, "192.0.2.1": {0}}, got)
 	assert.Equal(t, 1, log.Forwarded)
 }
@@ -216,7 +216,7 @@ func (e *endless) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func TestLimitsRefuseWithoutReadingOn(t *testing.T) {
+func TestReadingStopsAtALimit(t *testing.T) {
 	for _, c := range []struct{ start, repeated, want string }{
 		{"", "x", "line 1: it is longer than 1 MiB"},
 		{samples["common"], "x", "line 4: it is longer than 1 MiB"},
@@ -251,7 +251,7 @@ func TestAFailedReadIsAnError(t *testing.T) {
 }
 
 func FuzzRead(f *testing.F) {
-	keys := []Key{{}, {Kind: ByForwarded}, {Kind: Global}, {ByField, "agent"}, {ByField, "path"}}
+	keys := []Key{{}, {Source: ByForwarded}, {Source: Global}, {ByField, "agent"}, {ByField, "path"}}
 	for _, sample := range samples {
 		for i := range keys {
 			f.Add(sample, uint(i))

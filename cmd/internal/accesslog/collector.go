@@ -17,7 +17,7 @@ type lineError struct {
 func (e *lineError) Error() string { return fmt.Sprintf("line %d: %v", e.line, e.err) }
 func (e *lineError) Unwrap() error { return e.err }
 
-// errorOrder ranks errors by line, then those of no line, then nil.
+// errorOrder ranks errors by line, then those that have no line, then nil.
 func errorOrder(err error) int {
 	if e, ok := errors.AsType[*lineError](err); ok {
 		return e.line
@@ -35,23 +35,23 @@ func quote(text []byte) string {
 	return strconv.Quote(string(text))
 }
 
-// A collector turns one goroutine's records into requests, and counts the lines that it cannot.
+// A collector turns one goroutine's records into requests, and counts the lines that it cannot read.
 type collector struct {
 	builder *arrivals.Builder
 	batch   arrivals.Batch
 	times   timeParser
 	keys    keyMaker
 	buffer  []byte
-	tally
+	lineCounts
 }
 
-// A tally is of one file.
-type tally struct {
+// lineCounts describes one file.
+type lineCounts struct {
 	requests, skipped int
 	firstSkip         *lineError
 }
 
-func (t *tally) merge(other tally) {
+func (t *lineCounts) merge(other lineCounts) {
 	t.requests += other.requests
 	t.skipped += other.skipped
 	if t.firstSkip == nil || other.firstSkip != nil && other.firstSkip.line < t.firstSkip.line {
@@ -59,14 +59,14 @@ func (t *tally) merge(other tally) {
 	}
 }
 
-func (t *tally) skip(line, count int, reason error) {
+func (t *lineCounts) skip(line, count int, reason error) {
 	t.skipped += count
 	if t.firstSkip == nil {
 		t.firstSkip = &lineError{line, reason}
 	}
 }
 
-// batchSize spreads the cost of the Builder's lock.
+// batchSize amortises the cost of the Builder's lock.
 const batchSize = 4096
 
 // add returns an error only if the reading must stop.

@@ -14,8 +14,8 @@ import (
 //
 //	address ident user [time] "request" status bytes "referer" "agent" trailing...
 type commonFormat struct {
-	kind  KeyKind
-	field string // for ByField: one of commonFields
+	source KeySource
+	field  string // for ByField: one of commonFields
 }
 
 var (
@@ -28,14 +28,14 @@ var (
 )
 
 func newCommonFormat(key Key) (commonFormat, error) {
-	f := commonFormat{key.Kind, plain(key.Field)}
+	f := commonFormat{key.Source, normalName(key.Field)}
 	if name, ok := commonAlias[f.field]; ok {
 		f.field = name
 	}
 	switch {
-	case key.Kind != ByField || slices.Contains(commonFields, f.field):
+	case key.Source != ByField || slices.Contains(commonFields, f.field):
 	case slices.Contains(addressNames, f.field):
-		f.kind = ByAddress
+		f.source = ByAddress
 	default:
 		return f, fmt.Errorf("no field is named %q: a Common or Combined log has %s", key.Field, strings.Join(commonFields, ", "))
 	}
@@ -51,10 +51,10 @@ func (f commonFormat) split(line []byte, r *record) error {
 	if anonymous := " - - ["; len(line) > space+len(anonymous) && string(line[space:space+len(anonymous)]) == anonymous {
 		r.key, rest = line[:space], line[space+len(anonymous):]
 	} else {
-		var head []byte
-		head, rest, _ = bytes.Cut(line, []byte(" ["))
+		var prefix []byte
+		prefix, rest, _ = bytes.Cut(line, []byte(" ["))
 		var ok bool
-		if r.key, user, ok = splitHead(head); !ok {
+		if r.key, user, ok = splitPrefix(prefix); !ok {
 			return errNotCommon
 		}
 	}
@@ -63,7 +63,7 @@ func (f commonFormat) split(line []byte, r *record) error {
 		return errNotCommon
 	}
 	r.time, rest = rest[:end], rest[end+1:]
-	switch f.kind {
+	switch f.source {
 	case ByForwarded:
 		r.forwarded = trailingAddresses(rest)
 	case ByField:
@@ -73,19 +73,19 @@ func (f commonFormat) split(line []byte, r *record) error {
 	return nil
 }
 
-// splitHead reads what stands before the time. The address is the first word that is one, which steps
-// over a virtual host or a syslog prefix; of a list with commas it is the last. Failing that it is a host name.
-func splitHead(head []byte) (address, user []byte, ok bool) {
+// splitPrefix reads the fields before the time. The client is the first word that is an address, which skips
+// a virtual host or a syslog prefix. In a list with commas it is the last. If no word is an address, it is a host name.
+func splitPrefix(prefix []byte) (address, user []byte, ok bool) {
 	words := 0
-	for rest := bytes.TrimLeft(head, " "); len(rest) > 0; words++ {
+	for rest := bytes.TrimLeft(prefix, " "); len(rest) > 0; words++ {
 		var word []byte
 		word, rest = nextField(rest)
 		_, user = nextField(rest)
-		if len(user) > 0 && addrkey.Parse(borrow(trim(word))).IsValid() && (words > 0 || !isVirtualHost(word, rest)) {
+		if len(user) > 0 && addrkey.Parse(asString(trim(word))).IsValid() && (words > 0 || !isVirtualHost(word, rest)) {
 			return word, bytes.TrimSpace(user), true
 		}
 	}
-	if fields := bytes.Fields(head); words == 3 && len(fields) == 3 || words == 4 && len(fields) == 4 {
+	if fields := bytes.Fields(prefix); words == 3 && len(fields) == 3 || words == 4 && len(fields) == 4 {
 		return fields[words-3], fields[words-1], true
 	}
 	return nil, nil, false
@@ -94,10 +94,10 @@ func splitHead(head []byte) (address, user []byte, ok bool) {
 // isVirtualHost reports whether a line's first word is the server's own address and port.
 func isVirtualHost(word, rest []byte) bool {
 	next, _ := nextField(rest)
-	return bytes.IndexByte(word, ':') > 0 && !isAbsent(next) && addrkey.Parse(borrow(next)).IsValid()
+	return bytes.IndexByte(word, ':') > 0 && !isAbsent(next) && addrkey.Parse(asString(next)).IsValid()
 }
 
-// nextField cuts off one word, or one quoted text without its quotes. A label, as in xff="a, b", is dropped.
+// nextField returns the first word, or quoted text without its quotes. A label, as in xff="a, b", is dropped.
 func nextField(text []byte) (field, rest []byte) {
 	for len(text) > 0 && text[0] == ' ' {
 		text = text[1:]
@@ -168,7 +168,7 @@ func trailingAddresses(afterTime []byte) []byte {
 			field, rest = field[:len(field)+len(rest)-len(more)], more
 		}
 		last := trim(field[bytes.LastIndexByte(field, ',')+1:])
-		if addrkey.Parse(borrow(last)).IsValid() && (first || bytes.Count(last, []byte(":")) != 1) {
+		if addrkey.Parse(asString(last)).IsValid() && (first || bytes.Count(last, []byte(":")) != 1) {
 			return field
 		}
 	}

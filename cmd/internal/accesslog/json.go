@@ -9,7 +9,7 @@ import (
 	"github.com/buger/jsonparser"
 )
 
-// jsonFormat reads one object a line. It looks where the file's first request kept each field, and
+// jsonFormat reads one object a line. It looks for each field at its path in the file's first request, and
 // searches by name only on a line that differs.
 type jsonFormat struct {
 	opts                 *Options
@@ -72,20 +72,20 @@ func (f *jsonFormat) split(line []byte, r *record) error {
 	if err != nil {
 		return err
 	}
-	if f.opts.Key.Kind != ByField && slices.Contains(clientNames, plain(strings.Join(own.key, ""))) && !strings.EqualFold(strings.Join(own.key, ""), strings.Join(f.key, "")) {
-		return errNoClient // a user's name must not stand in for a missing address
+	if f.opts.Key.Source != ByField && slices.Contains(clientNames, normalName(strings.Join(own.key, ""))) && !strings.EqualFold(strings.Join(own.key, ""), strings.Join(f.key, "")) {
+		return errNoClient // a user's name must not replace a missing address
 	}
 	own.fill(line, r)
 	return nil
 }
 
-// fill reports whether it found all that the line may hold.
+// fill sets r from line. It reports false if a field may be at another path.
 func (f *jsonFormat) fill(line []byte, r *record) bool {
 	r.time, r.key, r.forwarded = jsonValue(line, f.time), jsonValue(line, f.key), jsonValue(line, f.forwarded)
-	if f.opts.Key.Kind == ByForwarded && r.forwarded == nil && mentionsForwarding(line) {
+	if f.opts.Key.Source == ByForwarded && r.forwarded == nil && mentionsForwarding(line) {
 		return false
 	}
-	return r.time != nil && (r.key != nil || f.key == nil && f.opts.Key.Kind == Global || r.forwarded != nil)
+	return r.time != nil && (r.key != nil || f.key == nil && f.opts.Key.Source == Global || r.forwarded != nil)
 }
 
 func mentionsForwarding(line []byte) bool {

@@ -20,12 +20,12 @@ func isTooLong(line []byte) bool {
 // blockSize is small enough for a block to be still in the cache when it is parsed.
 const blockSize = 128 << 10
 
-// A blockReader deals out a file in blocks of whole lines, to several goroutines.
+// A blockReader splits a file into blocks of whole lines, for several goroutines.
 type blockReader struct {
 	mu    sync.Mutex
 	data  io.Reader
-	carry []byte // the start of a line that the last block cut through
-	lines int    // dealt out so far
+	carry []byte // the start of a line that did not fit in the last block
+	lines int    // returned so far
 	done  bool
 }
 
@@ -60,7 +60,7 @@ func (b *blockReader) next(buffer []byte) (block []byte, before int, err error) 
 	}
 }
 
-// fill is io.ReadFull, but for telling a file's end from a gzip stream that was cut short.
+// fill is io.ReadFull, except that it distinguishes the end of a file from a truncated gzip stream.
 func fill(r io.Reader, buffer []byte) (n int, err error) {
 	for n < len(buffer) && err == nil {
 		var more int

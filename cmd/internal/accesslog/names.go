@@ -7,7 +7,7 @@ import (
 	"unicode"
 )
 
-// The names under which JSON logs and tables keep each field, the likeliest first, as [plain] writes them.
+// The names under which JSON logs and tables keep each field, the likeliest first, as [normalName] writes them.
 var (
 	timeNames = []string{
 		"ts", "timestamp", "msec", "timeiso8601", "timelocal", "datetime", "time", "startutc", "starttime", "eventtime",
@@ -22,8 +22,8 @@ var (
 	forwardedNames = []string{"requestheadersxforwardedfor", "httpxforwardedfor", "xforwardedfor", "forwardedfor", "xff", "forwarded"}
 )
 
-// plain drops what differs between two spellings of a name: case, punctuation, a unit in brackets.
-func plain(name string) string {
+// normalName removes case, punctuation and a unit in brackets, so that variants of a name compare equal.
+func normalName(name string) string {
 	if open := strings.IndexAny(name, "(["); open > 0 {
 		name = name[:open]
 	}
@@ -57,7 +57,7 @@ func (n names) String() string {
 func (n names) find(wanted ...string) int {
 	best, bestRank := -1, len(wanted)
 	for i, name := range n {
-		if rank := slices.Index(wanted, plain(name)); rank >= 0 && rank < bestRank {
+		if rank := slices.Index(wanted, normalName(name)); rank >= 0 && rank < bestRank {
 			best, bestRank = i, rank
 		}
 	}
@@ -69,7 +69,7 @@ func (n names) named(name string) int {
 	if i := slices.Index(n, name); i >= 0 {
 		return i
 	}
-	return n.find(plain(name))
+	return n.find(normalName(name))
 }
 
 func (n names) findTime(opts *Options) int {
@@ -80,7 +80,7 @@ func (n names) findTime(opts *Options) int {
 		return i
 	}
 	return slices.IndexFunc(n, func(name string) bool { // such as timestamp_ms
-		name = plain(name)
+		name = normalName(name)
 		return strings.Contains(name, "timestamp") || slices.Contains([]string{"timeutc", "timems", "tsms", "epochms"}, name)
 	})
 }
@@ -96,10 +96,10 @@ func (n names) findClient() int {
 	return found
 }
 
-// columns finds the fields that opts calls for. Its error lists the fields that there are.
+// columns finds the fields that opts needs. Its error lists the file's fields.
 func (n names) columns(opts *Options) (columns, error) {
 	c := columns{time: n.findTime(opts), key: -1, forwarded: -1}
-	switch opts.Key.Kind {
+	switch opts.Key.Source {
 	case ByAddress:
 		c.key = n.findClient()
 	case ByForwarded:
@@ -113,9 +113,9 @@ func (n names) columns(opts *Options) (columns, error) {
 		return c, fmt.Errorf("no field is named %q: there are %v", opts.TimeField, n)
 	case c.time < 0:
 		return c, fmt.Errorf("cannot tell which field is the time: name one of %v with --time-field", n)
-	case c.key < 0 && opts.Key.Kind == ByField:
+	case c.key < 0 && opts.Key.Source == ByField:
 		return c, fmt.Errorf("no field is named %q: there are %v", opts.Key.Field, n)
-	case c.key < 0 && c.forwarded < 0 && opts.Key.Kind != Global:
+	case c.key < 0 && c.forwarded < 0 && opts.Key.Source != Global:
 		return c, fmt.Errorf("cannot tell which field is the client: name one of %v with --key", n)
 	}
 	return c, nil

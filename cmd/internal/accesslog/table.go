@@ -27,7 +27,7 @@ const tableSeparators = ",\t;|"
 func newCSVReader(r io.Reader, separator rune) *csv.Reader {
 	reader := csv.NewReader(r)
 	reader.Comma, reader.FieldsPerRecord, reader.ReuseRecord = separator, -1, true
-	reader.TrimLeadingSpace = separator != '\t' // which would swallow an empty cell
+	reader.TrimLeadingSpace = separator != '\t' // trimming tabs would drop an empty cell
 	return reader
 }
 
@@ -64,7 +64,7 @@ func tableAt(line []byte, opts *Options) (*tableFormat, error) {
 	var err error
 	header := names(row)
 	if f.columns, err = header.columns(opts); err != nil {
-		if f.time >= 0 && len(row) == 2 && opts.Key.Kind == ByAddress {
+		if f.time >= 0 && len(row) == 2 && opts.Key.Source == ByAddress {
 			f.key = 1 - f.time
 		} else if len(row) > 1 || f.time >= 0 {
 			return nil, err
@@ -86,7 +86,7 @@ func tableAt(line []byte, opts *Options) (*tableFormat, error) {
 	return f, nil
 }
 
-// withoutHeader takes a row that leaves no doubt: a time with one address, or with just one other cell.
+// withoutHeader accepts only an unambiguous row: a time with one address, or with just one other cell.
 func (f *tableFormat) withoutHeader(row []string, timeAt int, opts *Options) *tableFormat {
 	f.columns = columns{time: timeAt, key: -1, forwarded: -1}
 	addresses := 0
@@ -99,13 +99,13 @@ func (f *tableFormat) withoutHeader(row []string, timeAt int, opts *Options) *ta
 	if len(row) == 2 {
 		f.key, addresses = 1-timeAt, 1
 	}
-	if opts.TimeField == "" && (opts.Key.Kind == Global || opts.Key.Kind == ByAddress && addresses == 1) {
+	if opts.TimeField == "" && (opts.Key.Source == Global || opts.Key.Source == ByAddress && addresses == 1) {
 		return f
 	}
 	return nil
 }
 
-// rowLimit fails a read once the row in hand is too long, so that an unclosed quote cannot swallow the file.
+// rowLimit fails a read once the current row is too long, so that an unclosed quote cannot buffer the whole file.
 type rowLimit struct {
 	io.Reader
 	read, rowStart int64
@@ -156,7 +156,7 @@ func (f *tableFormat) read(data io.Reader, c *collector) error {
 		case isBroken && (broken.Line > broken.StartLine || len(row) <= max(f.time, f.key, f.forwarded, f.date)):
 			// A stray quote does no harm if it comes after the cells that matter and ends with its line.
 			c.skip(line, broken.Line-broken.StartLine+1, broken.Err)
-		case !f.isFiller(row):
+		case !f.isBlankOrHeader(row):
 			f.fill(row, &r)
 			if err := c.add(line, &r); err != nil {
 				return err
@@ -172,8 +172,8 @@ func cell(row []string, i int) string {
 	return strings.TrimSpace(row[i])
 }
 
-// isFiller reports whether a row is empty, or the header again, as it is in files that were joined.
-func (f *tableFormat) isFiller(row []string) bool {
+// isBlankOrHeader reports whether a row is empty, or the header again, as it is in files that were joined.
+func (f *tableFormat) isBlankOrHeader(row []string) bool {
 	if at := cell(row, f.time); at != "" {
 		return f.header != nil && strings.TrimPrefix(at, "\uFEFF") == f.header[f.time]
 	}

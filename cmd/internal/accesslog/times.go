@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// DateOrder settles dates such as 01/02/2026.
+// DateOrder says how to read dates such as 01/02/2026.
 type DateOrder string
 
 // The date orders. With none, a date that reads both ways stops the reading.
@@ -22,7 +22,7 @@ const (
 // SpreadsheetDays is the Options.TimeUnit of spreadsheets, which count days from 30 December 1899.
 const SpreadsheetDays = 24 * time.Hour
 
-// The errors read on from the text that they are about.
+// Each message follows the quoted text that caused it.
 var (
 	errNotTime      = errors.New("is not a time")
 	errTimeRange    = errors.New("is not between 1970 and 2200")
@@ -38,14 +38,14 @@ const (
 	maxDaysKept  = 4096
 )
 
-// A timeParser reads the usual spellings of a time. A log has millions of times and few dates, so
-// only the clock is read each time; what stands around it is read once and remembered.
+// A timeParser reads the usual formats of a time. A log has millions of times and few dates, so
+// only the time of day is parsed for each line. The text around it is parsed once and cached.
 type timeParser struct {
 	order DateOrder
 	unit  time.Duration
 
 	day           day
-	before, after []byte // what stood around the clock when day was found
+	before, after []byte // the text around the time of day when day was parsed
 	days          map[string]day
 }
 
@@ -157,7 +157,7 @@ func readClock(text []byte) (c clock, rest []byte, ok bool) {
 	return c, rest, c.hour < 24 && c.minute < 60 && c.second <= 60
 }
 
-// splitAtClock finds the clock. With none, the whole text is a date and the time is midnight.
+// splitAtClock finds the time of day. With none, the whole text is a date and the time is midnight.
 func splitAtClock(text []byte) (before []byte, c clock, after []byte) {
 	for i := 1; i < len(text); i++ {
 		if !isDigit(text[i]) || isDigit(text[i-1]) || i > 3 && text[i-1] == ':' && !isDigit(text[i-4]) {
@@ -211,7 +211,7 @@ func readDate(text string, order DateOrder) (time.Time, error) {
 		switch {
 		case order == MonthFirst, order == "" && second > 12:
 			layouts = []string{"1 2 2006", "1 2 06"}
-		case order == DayFirst, first > 12, first == second, parts[2] == ".": // nobody puts the month first with dots
+		case order == DayFirst, first > 12, first == second, parts[2] == ".": // dates with dots have the day first
 			layouts = []string{"2 1 2006", "2 1 06"}
 		default:
 			return time.Time{}, errAmbiguousDay
@@ -228,8 +228,8 @@ func readDate(text string, order DateOrder) (time.Time, error) {
 
 var compactTime = regexp.MustCompile(`^((?:19|2[01])\d{6})[T_ -]?(\d\d)(\d\d)(\d\d)(\D.*)?$`)
 
-// number reads a count of time units. Unless told the unit, it takes the one that lands between 1990
-// and 2200; no two do.
+// number reads a count of time units. If no unit is set, it uses the one that gives a date between 1990
+// and 2200. At most one does.
 func (p *timeParser) number(text []byte) (at int64, isNumber bool, err error) {
 	whole, n := digits(text, 19)
 	if p.unit == 0 && (n == 8 || n == 14) && compactTime.Match(text) {

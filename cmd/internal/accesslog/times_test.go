@@ -11,7 +11,7 @@ import (
 
 var afternoon = time.Date(2026, time.January, 22, 15, 4, 5, 0, time.UTC)
 
-var spellings = map[string]time.Duration{ // and how far each is from afternoon
+var formats = map[string]time.Duration{ // and how far each is from afternoon
 	"22/Jan/2026:15:04:05 +0000": 0, "22/jan/2026:18:34:05 +0330": 0, "22/JAN/2026:10:04:05.25 -0500": 250e6,
 	"22/Jan/2026 15:04:05": 0, "2026-01-22T15:04:05Z": 0, "2026-01-22t15:04:05z": 0, "2026-01-23T00:04:05+09:00": 0,
 	"2026-01-22 15:04:05,123": 123e6, "2026-01-22 16:04:05+01": 0, "2026-01-22T15:04:05.123456789123Z": 123456789,
@@ -24,10 +24,10 @@ var spellings = map[string]time.Duration{ // and how far each is from afternoon
 	"1769094245123456": 123456e3, "1769094245123456789": 123456789, "1.7690942455e9": 500e6,
 }
 
-func TestSpellingsOfTime(t *testing.T) {
+func TestFormatsOfTime(t *testing.T) {
 	var p timeParser
-	for text, offset := range spellings {
-		for range 2 { // the second time from memory
+	for text, offset := range formats {
+		for range 2 { // the second time from the cache
 			at, err := p.parse([]byte(text))
 			require.NoError(t, err, text)
 			assert.Equal(t, afternoon.Add(offset), time.Unix(0, at).UTC(), text)
@@ -48,7 +48,7 @@ func TestBadTimesNameTheCause(t *testing.T) {
 	}
 }
 
-func TestOptionsSettleWhatIsAmbiguous(t *testing.T) {
+func TestOptionsResolveAmbiguousTimes(t *testing.T) {
 	for _, c := range []struct {
 		parser timeParser
 		text   string
@@ -80,9 +80,9 @@ func TestTimesAgreeWithTheStandardLibrary(t *testing.T) {
 	}
 }
 
-// What a parser remembers of one time must never change how it reads the next.
+// What a parser caches from one time must never change how it reads the next.
 func FuzzTime(f *testing.F) {
-	for text := range spellings {
+	for text := range formats {
 		f.Add(text, text)
 	}
 	f.Fuzz(func(t *testing.T, earlier, text string) {

@@ -13,7 +13,7 @@ const MaxRequests = 2_000_000_000
 // ErrTooMany means that a Builder was given more requests than its limit.
 var ErrTooMany = errors.New("too many requests")
 
-// Batch is requests on their way to a Builder. Each goroutine fills its own.
+// Batch holds requests that have not yet been added to a Builder. Each goroutine fills its own.
 type Batch struct {
 	times  []int64
 	hashes []uint32
@@ -30,7 +30,7 @@ func (b *Batch) Add(at int64, key []byte) {
 // Len returns the number of requests in the batch.
 func (b *Batch) Len() int { return len(b.times) }
 
-// Requests are kept in chunks because a growing slice would, as it moved, need room for two copies.
+// Requests are kept in chunks because a growing slice would, while it was copied, need room for two copies.
 const chunkSize = 1 << 14
 
 type chunk struct {
@@ -50,7 +50,7 @@ type Builder struct {
 // NewBuilder returns a Builder that takes at most limit requests.
 func NewBuilder(limit int) *Builder { return &Builder{limit: min(limit, MaxRequests)} }
 
-// Take empties the batch into the Builder, or returns [ErrTooMany].
+// Take moves the batch's requests into the Builder, or returns [ErrTooMany].
 func (b *Builder) Take(batch *Batch) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -106,7 +106,7 @@ func (b *Builder) Table() *Table {
 }
 
 // sortNearlySorted is an insertion sort, which is linear on a log whose lines are a little out of
-// order, as most are. It hands over to the general sort once that would be quicker.
+// order, as most are. It falls back to the general sort once that would be faster.
 func sortNearlySorted(times []int64) {
 	moves := 8 * len(times)
 	for i := 1; i < len(times); i++ {

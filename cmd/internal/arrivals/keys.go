@@ -5,7 +5,7 @@ import (
 	"hash/maphash"
 )
 
-// keyList stores keys end to end, so that a key costs no allocation and the collector has nothing to scan.
+// keyList stores keys end to end, so that a key costs no allocation and the garbage collector has nothing to scan.
 type keyList struct {
 	text []byte
 	ends []int
@@ -31,7 +31,7 @@ var seed = maphash.MakeSeed()
 func hashKey(key []byte) uint32 { return uint32(maphash.Bytes(seed, key) >> 32) }
 
 // keyIndex numbers keys in order of appearance. Unlike a map it takes the hash from its caller,
-// which can work that out before taking a lock.
+// which can compute it before taking a lock.
 type keyIndex struct {
 	keyList
 	slots []keySlot // open addressing; a power of two long, and at most half full

@@ -39,7 +39,7 @@ func (t *Table) Span() (first, last int64) { return t.first, t.last }
 // Resolution returns the largest unit of time, up to a day, of which every gap is a multiple.
 func (t *Table) Resolution() time.Duration {
 	units := []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second, time.Millisecond, time.Microsecond, 1}
-	if t.first == t.last { // there is no gap to judge by
+	if t.first == t.last { // there is no gap to measure
 		units = units[3:]
 	}
 	origin := t.first - t.first%int64(time.Second)
@@ -69,7 +69,7 @@ func Join(tables ...*Table) *Table {
 	return all
 }
 
-// add makes a client of the times by which grown is longer than t.times.
+// add adds a client. The slice grown is t.times with that client's times appended.
 func (t *Table) add(key []byte, grown []int64) {
 	first, last := grown[len(t.times)], grown[len(grown)-1]
 	if len(t.times) > 0 {

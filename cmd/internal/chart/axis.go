@@ -17,7 +17,7 @@ type Axis struct {
 	// Max makes the axis reach at least this far, so that several charts can share a scale.
 	Max float64
 
-	// Ticks replaces the automatic marks.
+	// Ticks replaces the automatic ticks.
 	Ticks []Tick
 }
 
@@ -36,7 +36,7 @@ func (a Axis) apply(axis *plot.Axis) {
 	axis.Tick.Marker = plot.TickerFunc(linearTicks)
 	switch {
 	case a.Log:
-		if axis.Max < 10*axis.Min { // too narrow to be sure of two marks
+		if axis.Max < 10*axis.Min { // too narrow to be sure of two ticks
 			axis.Min, axis.Max = axis.Min/2, axis.Max*2
 		}
 		axis.Scale, axis.Tick.Marker = plot.LogScale{}, plot.TickerFunc(logTicks)
@@ -122,7 +122,7 @@ func logTicks(low, high float64) []plot.Tick {
 
 func timeTicks(low, high float64) []plot.Tick {
 	const minute, hour, day = 60, 3600, 86400
-	least := (high - low) / 5 // fewer marks than a number's, since the labels are long
+	least := (high - low) / 5 // fewer ticks than on a numeric axis, since the labels are long
 	step := day * math.Ceil(roundStep(least/day))
 	for _, s := range []float64{12 * hour, 6 * hour, 3 * hour, 2 * hour, hour, 30 * minute, 15 * minute, 10 * minute, 5 * minute, 2 * minute, minute, 30, 15, 5, 2} {
 		if s >= least {

@@ -12,7 +12,7 @@ import (
 
 type drawable interface{ SVG() ([]byte, error) }
 
-// texts draws the chart, parses it as XML, and returns what it says.
+// texts draws the chart, parses it as XML, and returns its text.
 func texts(t *testing.T, c drawable) []string {
 	t.Helper()
 	svg, err := c.SVG()
@@ -57,7 +57,7 @@ func TestFlatDataIsDrawn(t *testing.T) {
 	}
 }
 
-func TestTextStaysText(t *testing.T) {
+func TestTextIsEscaped(t *testing.T) {
 	c := bar(1, 2)
 	c.Title, c.Categories[0] = "</title><script>", "<b>&"
 	assert.Subset(t, texts(t, c), []string{"</title><script>", "<b>&"})
@@ -75,7 +75,7 @@ func TestEveryColourHasADarkForm(t *testing.T) {
 	}
 }
 
-func TestBadContentIsRefused(t *testing.T) {
+func TestBadContentIsRejected(t *testing.T) {
 	zeroOnLog, unlabelled := line([]float64{0}, []float64{1}), line([]float64{1}, []float64{1})
 	zeroOnLog.X.Log, unlabelled.Y.Label = true, ""
 	for _, c := range []drawable{zeroOnLog, unlabelled, line([]float64{1}, nil), line([]float64{1}, []float64{math.Inf(1)}), bar(1), bar(-1, 1), Bar{}} {

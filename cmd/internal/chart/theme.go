@@ -10,7 +10,7 @@ import (
 )
 
 // A shade is one colour's light and dark forms. Charts are drawn in the light one, and a style
-// sheet swaps it, so a viewer that knows no media queries still shows a whole light chart.
+// sheet swaps it, so a viewer without media queries still shows the light chart.
 type shade struct{ light, dark color.RGBA }
 
 func rgb(v uint32) color.RGBA {
@@ -40,7 +40,7 @@ var (
 func hex(c color.RGBA) string { return fmt.Sprintf("#%02X%02X%02X", c.R, c.G, c.B) }
 
 // themed returns the canvas as a bare <svg> element with a title and the dark style sheet. An
-// inline style sheet reaches the whole page, so every selector names the chart's class.
+// inline style sheet applies to the whole page, so every selector names the chart's class.
 func themed(canvas *vgsvg.Canvas, title string) ([]byte, error) {
 	var drawn bytes.Buffer
 	if _, err := canvas.WriteTo(&drawn); err != nil {

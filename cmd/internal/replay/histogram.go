@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A histogram counts positive durations in buckets 1/1024 of their own size wide, and keeps the
-// greatest of each, so that a quantile is a value that really occurred.
+// A histogram is log-linear, like HdrHistogram: it counts positive durations in 1,024 buckets for each
+// power of two. It keeps the greatest value of each bucket, so that a quantile is a value that really occurred.
 type histogram struct {
 	count   int
 	octaves [64]*[1024]bucket
@@ -18,7 +18,7 @@ type bucket struct {
 }
 
 func (h *histogram) add(d time.Duration) {
-	// A float's exponent and the first ten bits of its fraction are just this bucketing.
+	// A float's exponent and the first ten bits of its fraction are exactly the two indexes.
 	bits := math.Float64bits(float64(d))
 	octave := &h.octaves[bits>>52-1023]
 	if *octave == nil {

@@ -13,13 +13,14 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/cmd/internal/arrivals"
+	"github.com/sluice/sluice/internal/spec"
 )
 
 // Options says what to measure beyond the figures that every Result has.
 type Options struct {
 	Bins Bins // if set, each Result has a Timeline
 
-	// Progress, if set, is told from any goroutine of each further number of decisions made.
+	// Progress, if set, is called with the number of decisions made since its last call, from any goroutine.
 	Progress func(decisions int)
 }
 
@@ -45,7 +46,7 @@ type Result struct {
 	Timeline Timeline
 }
 
-// Overshoot returns Peak as a multiple of the limit, or 0 for a rule that has none.
+// Overshoot resemaphore Peak as a multiple of the limit, or 0 for a rule that has none.
 func (r Result) Overshoot() float64 {
 	if limit, _ := Rate(r.Rule); limit > 0 {
 		return float64(r.Peak) / float64(limit)
@@ -67,14 +68,14 @@ func Run(table *arrivals.Table, rules []sluice.Rule, opts Options) ([]Result, er
 	}
 	results := make([]Result, len(rules))
 	inParallel(len(rules), func(i int) {
-		results[i] = runs[i].all(table)
+		results[i] = runs[i].replayAll(table)
 		runs[i] = nil
 	})
 	return results, nil
 }
 
 func checkSpan(table *arrivals.Table) error {
-	if first, last := table.Span(); last-first > horizon {
+	if first, last := table.Span(); last-first > maxSpan {
 		day := func(at int64) string { return time.Unix(0, at).UTC().Format(time.DateOnly) }
 		return fmt.Errorf("the requests run from %s to %s, and 25 years is the most: look for a line with a wrong time", day(first), day(last))
 	}
@@ -84,12 +85,12 @@ func checkSpan(table *arrivals.Table) error {
 // inParallel calls do(0) to do(n-1), one for each processor at a time, which bounds the memory in use.
 func inParallel(n int, do func(i int)) {
 	var wg sync.WaitGroup
-	turns := make(chan struct{}, runtime.GOMAXPROCS(0))
+	semaphore := make(chan struct{}, runtime.GOMAXPROCS(0))
 	for i := range n {
-		turns <- struct{}{}
+		semaphore <- struct{}{}
 		wg.Go(func() {
 			do(i)
-			<-turns
+			<-semaphore
 		})
 	}
 	wg.Wait()
@@ -98,16 +99,16 @@ func inParallel(n int, do func(i int)) {
 // A run measures one rule.
 type run struct {
 	Result
-	player  *player
-	members []member
+	limiter *reusedLimiter
+	members []spec.Spec
 	blocked bool
 	per     int64
 	slack   int64 // two requests this much less than per apart still count as per apart
 	delays  histogram
 
 	// passed holds when the current client's requests got through, in order. Until one is refused or
-	// delayed it is the client's own times. Then it moves to buffer, where those more than per before
-	// the clock are dropped when room is needed.
+	// delayed it is the client's own times. After that it is a copy in buffer, from which times
+	// older than per are dropped when room is needed.
 	passed, buffer []int64
 
 	observe    func(through int64)
@@ -116,15 +117,15 @@ type run struct {
 }
 
 func newRun(rule sluice.Rule, clients int, opts Options) (*run, error) {
-	p, err := newPlayer(rule)
+	limiter, err := newReusedLimiter(rule)
 	if err != nil {
 		return nil, err
 	}
 	_, per := Rate(rule)
-	r := &run{player: p, per: int64(per), progress: opts.Progress}
+	r := &run{limiter: limiter, per: int64(per), progress: opts.Progress}
 	r.Result = Result{Rule: rule, RefusedOf: make([]uint32, clients), Timeline: newTimeline(opts.Bins)}
-	r.members, r.blocked = members(rule)
-	if p.delays && per >= time.Millisecond {
+	r.members, r.blocked = ratedMembers(rule)
+	if limiter.delays && per >= time.Millisecond {
 		r.slack = 2 // a Delay may be 2 ns from the exact one, which must not show as an overshoot
 	}
 	return r, nil
@@ -133,51 +134,51 @@ func newRun(rule sluice.Rule, clients int, opts Options) (*run, error) {
 // progressStep is how many decisions go between two reports of progress.
 const progressStep = 1 << 16
 
-func (r *run) all(table *arrivals.Table) Result {
+func (r *run) replayAll(table *arrivals.Table) Result {
 	for c := range table.Clients() {
 		times := table.Times(c)
-		refused := r.client(times)
+		refused := r.replayClient(times)
 		r.Admitted += len(times) - int(refused)
 		if refused > 0 {
 			r.RefusedOf[c] = refused
 			r.ClientsAffected++
 		}
 	}
-	r.report()
+	r.reportProgress()
 	r.Refused = table.Requests() - r.Admitted
 	r.Delayed = r.delays.count
 	r.DelayP50, r.DelayP99, r.DelayMax = r.delays.percentile(50, r.Admitted), r.delays.percentile(99, r.Admitted), r.delays.percentile(100, r.Admitted)
 	return r.Result
 }
 
-func (r *run) report() {
+func (r *run) reportProgress() {
 	if r.progress != nil {
 		r.progress(r.unreported)
 	}
 	r.unreported = 0
 }
 
-func (r *run) client(times []int64) (refused uint32) {
-	r.player.begin(times)
+func (r *run) replayClient(times []int64) (refused uint32) {
+	r.limiter.begin(times)
 	r.passed = nil
-	untouched := true
+	allImmediate := true
 	for i, at := range times {
 		if r.unreported++; r.unreported == progressStep {
-			r.report()
+			r.reportProgress()
 		}
-		allowed, delay := r.player.ask(at, i == len(times)-1)
-		if untouched && (!allowed || delay > 0) {
-			untouched = false
+		allowed, delay := r.limiter.take(at, i == len(times)-1)
+		if allImmediate && (!allowed || delay > 0) {
+			allImmediate = false
 			recent, _ := slices.BinarySearch(r.passed, at-r.per)
 			r.buffer = append(r.buffer[:0], r.passed[recent:]...)
 			r.passed = r.buffer
 		}
 		switch {
-		case untouched:
+		case allImmediate:
 			r.passed = times[:i+1]
 			r.count(at)
 		case allowed:
-			r.count(r.remember(at, delay))
+			r.count(r.record(at, delay))
 		default:
 			refused++
 			r.Timeline.add(r.Timeline.Refused, at)
@@ -189,12 +190,12 @@ func (r *run) client(times []int64) (refused uint32) {
 	return refused
 }
 
-// remember adds an admitted request to passed, and returns when it gets through.
-func (r *run) remember(at int64, delay time.Duration) (through int64) {
+// record adds an admitted request to passed, and resemaphore when it gets through.
+func (r *run) record(at int64, delay time.Duration) (through int64) {
 	through = at
 	if delay > 0 {
 		r.delays.add(delay)
-		through += min(int64(delay), horizon)
+		through += min(int64(delay), maxSpan)
 	}
 	if n := len(r.buffer); n == cap(r.buffer) && n > 0 && r.buffer[n/2] <= at-r.per {
 		r.buffer = r.buffer[:copy(r.buffer, r.buffer[n/2+1:])]
@@ -204,13 +205,13 @@ func (r *run) remember(at int64, delay time.Duration) (through int64) {
 	return through
 }
 
-// count measures the newest request of passed.
+// count adds the newest request of passed to the timeline and the peak.
 func (r *run) count(through int64) {
 	r.Timeline.add(r.Timeline.Passed, through)
 	if r.observe != nil {
 		r.observe(through)
 	}
-	// One request can raise the peak by one at most, so only one span needs looking at.
+	// One request can raise the peak by one at most, so only one span needs to be checked.
 	if r.passedSince(through-r.per+r.slack, int64(r.Peak)+1) {
 		r.Peak++
 	}
@@ -224,7 +225,7 @@ func (r *run) passedSince(after, n int64) bool {
 
 func (r *run) exactLogHasRoom(at int64) bool {
 	for _, m := range r.members {
-		if r.passedSince(at-int64(m.per), m.limit) {
+		if r.passedSince(at-int64(m.Per), m.Limit) {
 			return false
 		}
 	}

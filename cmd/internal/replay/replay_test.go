@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/cmd/internal/arrivals"
 	"github.com/sluice/sluice/cmd/internal/traffic"
+	"github.com/sluice/sluice/internal/spec"
 )
 
 const (
@@ -22,8 +23,9 @@ const (
 	day   = 24 * time.Hour
 )
 
-// crowd makes clients that send bunches of requests, on a grid of step, within steps of it.
-func crowd(seed uint64, clients int, step time.Duration, steps int64) *arrivals.Table {
+// randomTraffic makes clients that send bursts of requests. Every time is a multiple of step, and a burst starts
+// within the first steps multiples.
+func randomTraffic(seed uint64, clients int, step time.Duration, steps int64) *arrivals.Table {
 	random := rand.New(rand.NewPCG(seed, 0))
 	tables := make([]*arrivals.Table, clients)
 	for c := range tables {
@@ -41,11 +43,11 @@ func crowd(seed uint64, clients int, step time.Duration, steps int64) *arrivals.
 	return arrivals.Join(tables...)
 }
 
-// plainly works out a Result the slow way: a new limiter for each client, on its true times.
-func plainly(table *arrivals.Table, rule sluice.Rule) Result {
+// referenceResult computes a Result the slow way: a new limiter for each client, on its true times.
+func referenceResult(table *arrivals.Table, rule sluice.Rule) Result {
 	want := Result{Rule: rule, RefusedOf: make([]uint32, table.Clients()), Timeline: newTimeline(Bins{})}
 	_, per := Rate(rule)
-	parts, blocked := members(rule)
+	members, blocked := ratedMembers(rule)
 	var delays []time.Duration
 	for c := range table.Clients() {
 		now := table.Times(c)[0]
@@ -62,7 +64,7 @@ func plainly(table *arrivals.Table, rule sluice.Rule) Result {
 				continue
 			}
 			want.RefusedOf[c]++
-			if !blocked && !slices.ContainsFunc(parts, func(m member) bool { return int64(within(m.per, now)) >= m.limit }) {
+			if !blocked && !slices.ContainsFunc(members, func(m spec.Spec) bool { return int64(within(m.Per, now)) >= m.Limit }) {
 				want.WrongRefusals++
 			}
 		}
@@ -76,26 +78,26 @@ func plainly(table *arrivals.Table, rule sluice.Rule) Result {
 	return want
 }
 
-func TestSharingALimiterChangesNoFigure(t *testing.T) {
+func TestReusingALimiterChangesNoFigure(t *testing.T) {
 	for _, c := range []struct {
 		step  time.Duration
 		steps int64
 	}{{time.Second, 60}, {time.Second, 20000}, {time.Millisecond, 200}, {day, 400}, {30 * day, 200}} {
 		per := 10 * c.step
-		rules := slices.Concat(Six(5, per), Six(7, 13*c.step), []sluice.Rule{
+		rules := slices.Concat(EveryAlgorithm(5, per), EveryAlgorithm(7, 13*c.step), []sluice.Rule{
 			sluice.Unlimited{}, sluice.Blocked{},
 			sluice.LeakyBucket{Limit: 1, Per: c.step * 2, Capacity: 9},
 			sluice.SlidingWindow{Limit: 4, Per: per, Slots: 3},
 			sluice.All{sluice.LeakyBucket{Limit: 2, Per: 3 * c.step}, sluice.FixedWindow{Limit: 4, Per: per}},
 			sluice.All{sluice.FixedWindow{Limit: 3, Per: per + 1}, sluice.WeightedWindow{Limit: 4, Per: per}},
 		})
-		table := crowd(1, 80, c.step, c.steps)
+		table := randomTraffic(1, 80, c.step, c.steps)
 		var decisions atomic.Int64
 		results, err := Run(table, rules, Options{Progress: func(n int) { decisions.Add(int64(n)) }})
 		require.NoError(t, err)
 		assert.EqualValues(t, len(rules)*table.Requests(), decisions.Load())
 		for i, rule := range rules {
-			want, got := plainly(table, rule), results[i]
+			want, got := referenceResult(table, rule), results[i]
 			for exact, binned := range map[*time.Duration]*time.Duration{&want.DelayP50: &got.DelayP50, &want.DelayP99: &got.DelayP99, &want.DelayMax: &got.DelayMax} {
 				require.InDelta(t, *exact, *binned, float64(*exact)/1000)
 				*binned = *exact
@@ -115,8 +117,8 @@ func TestRoundedDelaysDoNotCountAsOvershoot(t *testing.T) {
 	}
 }
 
-func TestAHugeLogRuleIsHeldOnce(t *testing.T) {
-	table := crowd(1, 2000, time.Second, 60)
+func TestAHugeLogRuleIsAllocatedOnce(t *testing.T) {
+	table := randomTraffic(1, 2000, time.Second, 60)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	results, err := Run(table, []sluice.Rule{sluice.SlidingLog{Limit: 1_000_000, Per: time.Minute}}, Options{})
@@ -126,10 +128,10 @@ func TestAHugeLogRuleIsHeldOnce(t *testing.T) {
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(2*BytesPerKey(results[0].Rule)))
 }
 
-func TestRunRefuses(t *testing.T) {
-	_, err := Run(arrivals.OneClient("a", []int64{0, start}), Six(1, time.Second), Options{})
+func TestRunRejectsBadInput(t *testing.T) {
+	_, err := Run(arrivals.OneClient("a", []int64{0, start}), EveryAlgorithm(1, time.Second), Options{})
 	require.ErrorContains(t, err, "from 1970-01-01 to 2026-01-22")
-	_, err = Run(arrivals.OneClient("a", []int64{0}), Six(0, time.Second), Options{})
+	_, err = Run(arrivals.OneClient("a", []int64{0}), EveryAlgorithm(0, time.Second), Options{})
 	require.ErrorIs(t, err, sluice.ErrInvalidRule)
 }
 
@@ -143,24 +145,24 @@ func TestTimelineCountsADelayedRequestWhenItGetsThrough(t *testing.T) {
 	assert.Equal(t, Timeline{bins, []int{1, 1, 0, 1}, []int{1, 0, 0, 0}}, results[0].Timeline)
 }
 
-func TestSuggestionsAreTheLowestThatWillDo(t *testing.T) {
-	table := crowd(2, 100, time.Second, 100)
+func TestSuggestionsAreTheLowestSufficientLimits(t *testing.T) {
+	table := randomTraffic(2, 100, time.Second, 100)
 	for share, wanted := range map[float64]int{0.07: 7, 0.5: 50, 0.905: 91, 1: 100} {
 		suggestions, err := Suggest(table, 10*time.Second, share)
 		require.NoError(t, err)
-		for i, s := range suggestions {
+		for _, s := range suggestions {
 			limit, per := Rate(s.Rule)
 			assert.True(t, s.Found)
-			assert.Equal(t, 100-plainly(table, s.Rule).ClientsAffected, s.Untouched, s.Rule)
+			assert.Equal(t, 100-referenceResult(table, s.Rule).ClientsAffected, s.Untouched, s.Rule)
 			assert.GreaterOrEqual(t, s.Untouched, wanted, s.Rule)
 			for lower := int64(1); lower < limit; lower++ {
-				assert.Less(t, 100-plainly(table, Six(lower, per)[i]).ClientsAffected, wanted, s.Rule)
+				assert.Less(t, 100-referenceResult(table, ruleOf(spec.KindOf(s.Rule), lower, per)).ClientsAffected, wanted, s.Rule)
 			}
 		}
 	}
 }
 
-func TestSuggestSaysWhenNoValidLimitWillDo(t *testing.T) {
+func TestSuggestReportsWhenNoValidLimitIsEnough(t *testing.T) {
 	s := search(arrivals.OneClient("a", make([]int64, 50)), 1, func(limit int64) sluice.Rule {
 		if limit > 20 {
 			return nil
@@ -170,29 +172,40 @@ func TestSuggestSaysWhenNoValidLimitWillDo(t *testing.T) {
 	assert.Equal(t, Suggestion{Rule: sluice.SlidingLog{Limit: 20, Per: time.Second}}, s)
 }
 
-func TestSimulationsShowEachRulesPromise(t *testing.T) {
-	const token, leaky, fixed, window, log, weighted = 0, 1, 2, 3, 4, 5
+func TestSimulationsShowEachRulesGuarantee(t *testing.T) {
+	const per = time.Second
 	for _, limit := range []int64{100, 300, 701} {
-		simulate := func(p traffic.Pattern) Simulation {
-			return sluice.Must(Simulate(p, traffic.Load{Limit: limit, Per: time.Second, Seed: 1}, Six(limit, time.Second), 1e6))
+		simulate := func(p traffic.Pattern, rule sluice.Rule) (Result, Flow) {
+			s := sluice.Must(Simulate(p, traffic.Load{Limit: limit, Per: per, Seed: 1}, []sluice.Rule{rule}, 1e6))
+			return s.Results[0], s.Flows[0]
 		}
-		for _, p := range traffic.Patterns() {
-			s := simulate(p)
-			for _, capped := range []int{leaky, window, log} {
-				assert.LessOrEqual(t, s.Results[capped].Overshoot(), 1.0, "%v on %s", s.Results[capped].Rule, p.Name)
-			}
-			assert.Zero(t, s.Results[log].WrongRefusals)
-		}
-		assert.InDelta(t, 2, simulate(traffic.Boundary).Results[fixed].Overshoot(), 0)
-		assert.Zero(t, simulate(traffic.Steady).Results[log].Refused)
+		token, leaky := sluice.TokenBucket{Limit: limit, Per: per}, sluice.LeakyBucket{Limit: limit, Per: per}
+		fixed, weighted := sluice.FixedWindow{Limit: limit, Per: per}, sluice.WeightedWindow{Limit: limit, Per: per}
+		window, log := sluice.SlidingWindow{Limit: limit, Per: per}, sluice.SlidingLog{Limit: limit, Per: per}
 
-		s := simulate(traffic.Overload)
-		for i, want := range map[int]float64{token: 1, leaky: 1, fixed: 1, window: 10.0 / 11, log: 1, weighted: 1} {
-			assert.InDelta(t, want, s.Flows[i].Sustained, 0.02, s.Results[i].Rule)
+		for _, p := range traffic.Patterns() {
+			for _, rule := range []sluice.Rule{leaky, window, log} {
+				result, _ := simulate(p, rule)
+				assert.LessOrEqual(t, result.Overshoot(), 1.0, "%v on %s", rule, p.Name)
+			}
+			result, _ := simulate(p, log)
+			assert.Zero(t, result.WrongRefusals, p.Name)
 		}
-		assert.InDelta(t, 0, s.Flows[leaky].GapVariation, 1e-6)
-		assert.Greater(t, s.Flows[fixed].GapVariation, 3.0)
-		assert.Positive(t, s.Results[window].WrongRefusals)
+		result, _ := simulate(traffic.Boundary, fixed)
+		assert.InDelta(t, 2, result.Overshoot(), 0)
+		result, _ = simulate(traffic.Steady, log)
+		assert.Zero(t, result.Refused)
+		result, _ = simulate(traffic.Overload, window)
+		assert.Positive(t, result.WrongRefusals)
+
+		for rule, want := range map[sluice.Rule]float64{token: 1, leaky: 1, fixed: 1, window: 10.0 / 11, log: 1, weighted: 1} {
+			_, flow := simulate(traffic.Overload, rule)
+			assert.InDelta(t, want, flow.Sustained, 0.02, rule)
+		}
+		_, flow := simulate(traffic.Overload, leaky)
+		assert.InDelta(t, 0, flow.GapVariation, 1e-6)
+		_, flow = simulate(traffic.Overload, fixed)
+		assert.Greater(t, flow.GapVariation, 3.0)
 	}
 }
 
@@ -215,8 +228,8 @@ func TestTooCoarse(t *testing.T) {
 }
 
 func BenchmarkRun(b *testing.B) {
-	table := crowd(1, 10_000, time.Second, 3600)
-	for _, rule := range Six(10, time.Minute) {
+	table := randomTraffic(1, 10_000, time.Second, 3600)
+	for _, rule := range EveryAlgorithm(10, time.Minute) {
 		b.Run(rule.String(), func(b *testing.B) {
 			for b.Loop() {
 				results, err := Run(table, []sluice.Rule{rule}, Options{})

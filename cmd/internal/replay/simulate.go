@@ -19,20 +19,20 @@ type Simulation struct {
 	Flows   []Flow // one for each Result
 }
 
-// Flow describes what one client got through after the first period, in which a rule spends its
-// opening burst, and before the traffic ends.
+// Flow describes what one client got through after the first period, in which a rule allows its
+// initial burst, and before the traffic ends.
 type Flow struct {
 	// Sustained is the rate, as a multiple of the Load's limit.
 	Sustained float64
 
 	// GapVariation measures smoothness: the standard deviation of the gaps between requests, over
-	// their mean. It is 0 for an even flow, 1 for a random one, and more for one in bunches.
+	// their mean. It is 0 for an even flow, 1 for a random one, and more for a bursty one.
 	GapVariation float64
 }
 
-// Simulate runs a pattern of at most about most requests through each rule.
-func Simulate(pattern traffic.Pattern, load traffic.Load, rules []sluice.Rule, most int) (Simulation, error) {
-	times, err := pattern.Times(load, min(most, arrivals.MaxRequests))
+// Simulate runs a pattern through each rule. It is an error if the pattern is expected to exceed maxRequests.
+func Simulate(pattern traffic.Pattern, load traffic.Load, rules []sluice.Rule, maxRequests int) (Simulation, error) {
+	times, err := pattern.Times(load, min(maxRequests, arrivals.MaxRequests))
 	if err != nil {
 		return Simulation{}, err
 	}
@@ -53,7 +53,7 @@ func Simulate(pattern traffic.Pattern, load traffic.Load, rules []sluice.Rule, m
 	inParallel(len(rules), func(i int) {
 		meter := flowMeter{from: int64(load.Per), to: int64(load.Per) * int64(periods)}
 		runs[i].observe = meter.add
-		s.Results[i] = runs[i].all(s.Table)
+		s.Results[i] = runs[i].replayAll(s.Table)
 		s.Flows[i] = Flow{meter.count / float64(periods-1) / float64(load.Limit), meter.variation()}
 	})
 	return s, nil

@@ -13,7 +13,7 @@ type Bins struct {
 	Count int
 }
 
-// Timeline counts requests, of all clients together, in each bin. Passed is by when they got through;
+// Timeline counts requests, of all clients together, in each bin. Passed counts them when they got through;
 // it leaves out any that are delayed past the last bin.
 type Timeline struct {
 	Bins

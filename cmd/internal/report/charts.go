@@ -10,7 +10,7 @@ import (
 
 type drawable interface{ SVG() ([]byte, error) }
 
-// Two charts stand side by side on a wide page.
+// Two charts fit side by side on a wide page.
 const chartWidth, chartHeight = 420, 160
 
 func (f *Figures) replayCharts() []drawable {
@@ -39,11 +39,11 @@ func (f *Figures) timelines(x chart.Axis, xUnit time.Duration) []drawable {
 	}
 	charts := make([]drawable, len(f.results))
 	for i, r := range f.results {
-		context := steps("offered", bins, offered, xUnit)
-		context.Reference, context.Shaded = true, true
+		offeredLine := steps("offered", bins, offered, xUnit)
+		offeredLine.Reference, offeredLine.Shaded = true, true
 		charts[i] = chart.Line{
 			Title: r.Rule.String(), X: x, Y: y, Width: chartWidth, Height: chartHeight,
-			Series: []chart.Series{context, steps("got through", bins, r.Timeline.Passed, xUnit), steps("refused", bins, r.Timeline.Refused, xUnit)},
+			Series: []chart.Series{offeredLine, steps("got through", bins, r.Timeline.Passed, xUnit), steps("refused", bins, r.Timeline.Refused, xUnit)},
 		}
 	}
 	return charts

@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/cmd/internal/replay"
+	"github.com/sluice/sluice/internal/spec"
 )
 
-// A document is what the text and the page both say. Every string in it is printable.
+// A document is the content that the text and HTML reports share. Every string in it is printable.
 type document struct {
 	Title, Summary string
 	Notes          []string
@@ -21,10 +22,10 @@ type section struct {
 	Heading, Lead string
 	Table         *grid
 	Code          []string
-	charts        func() []drawable // drawn only for the page
+	charts        func() []drawable // drawn only in HTML
 }
 
-// A grid's cells are numbers, but for those of the column Label.
+// A grid's cells are numbers, except those of the column Label.
 type grid struct {
 	Header []string
 	Rows   [][]string
@@ -72,51 +73,48 @@ func (f *Figures) grid() *grid {
 		peakHeader = "most in\n" + duration(span)
 	}
 	simulated := f.Rules[0].Sustained != nil
-	own := []string{"clients\naffected"}
+	extra := []string{"clients\naffected"}
 	if simulated {
-		own = []string{"sustained\nrate", "gap\nvariation"}
+		extra = []string{"sustained\nrate", "gap\nvariation"}
 	}
-	g := &grid{Header: slices.Concat([]string{"rule", "admitted", "refused", "share\nrefused"}, own, []string{peakHeader, "delay\np50", "delay\np99", "bytes\na key"})}
+	g := &grid{Header: slices.Concat([]string{"rule", "admitted", "refused", "share\nrefused"}, extra, []string{peakHeader, "delay\np50", "delay\np99", "bytes\na key"})}
 	for i, r := range f.Rules {
 		result := &f.results[i]
 		peak := number(r.Peak)
 		if _, per := replay.Rate(result.Rule); !oneSpan {
 			peak += " in " + duration(per)
 		}
-		own = []string{number(r.ClientsAffected)}
+		extra = []string{number(r.ClientsAffected)}
 		if simulated {
-			own = []string{fmt.Sprintf("%.0f%%", *r.Sustained*100), fmt.Sprintf("%.2f", *r.GapVariation)}
+			extra = []string{fmt.Sprintf("%.0f%%", *r.Sustained*100), fmt.Sprintf("%.2f", *r.GapVariation)}
 		}
 		g.Rows = append(g.Rows, slices.Concat(
-			[]string{r.Rule, number(r.Admitted), number(r.Refused), percent(r.Refused, f.Requests)}, own,
+			[]string{r.Rule, number(r.Admitted), number(r.Refused), percent(r.Refused, f.Requests)}, extra,
 			[]string{peak, duration(result.DelayP50), duration(result.DelayP99), number(r.BytesPerKey)},
 		))
 	}
 	return g
 }
 
-// shortNames calls each rule by its algorithm, adding its row's number where that is not enough.
+// shortNames names each rule by its kind, and adds its row's number if another rule has the same kind.
 func (f *Figures) shortNames() []string {
-	kind := func(r Rule) string {
-		if strings.ContainsAny(r.Rule, ";(") {
-			return "all"
+	names, uses := make([]string, len(f.results)), map[string]int{}
+	for i, result := range f.results {
+		names[i] = "all"
+		if kind := spec.KindOf(result.Rule); kind != nil {
+			names[i] = kind.Name
 		}
-		name, _, _ := strings.Cut(r.Rule, " ")
-		return name
+		uses[names[i]]++
 	}
-	names := make([]string, len(f.Rules))
-	for i, r := range f.Rules {
-		names[i] = kind(r)
-		for j, other := range f.Rules {
-			if j != i && kind(other) == kind(r) {
-				names[i] = fmt.Sprintf("%s #%d", kind(r), i+1)
-			}
+	for i, name := range names {
+		if uses[name] > 1 {
+			names[i] = fmt.Sprintf("%s #%d", name, i+1)
 		}
 	}
 	return names
 }
 
-// clientGrid has the key last, where text of any width upsets no column.
+// clientGrid puts the key last, so that text of any width cannot misalign a column.
 func (r *Report) clientGrid() *grid {
 	g := &grid{Header: []string{"requests"}, Label: 1 + len(r.Rules)}
 	for _, name := range r.shortNames() {

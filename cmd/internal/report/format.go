@@ -23,7 +23,7 @@ func counted(n int, noun string) string {
 	return number(n) + " " + noun
 }
 
-// percent never rounds some to none, or nearly all to all.
+// percent shows 0% and 100% only when they are exact.
 func percent(part, whole int) string {
 	share := 100 * float64(part) / float64(max(whole, 1))
 	switch {
@@ -45,7 +45,7 @@ var units = []unit{
 	{time.Millisecond, "ms", "time.Millisecond"}, {time.Microsecond, "µs", "time.Microsecond"}, {time.Nanosecond, "ns", "time.Nanosecond"},
 }
 
-// unitOf returns the largest unit that d fills.
+// unitOf returns the largest unit that is at most d.
 func unitOf(d time.Duration) unit {
 	for _, u := range units {
 		if d >= u.size {
@@ -63,7 +63,7 @@ func duration(d time.Duration) string {
 	return chart.Number(float64(d)/float64(u.size)) + " " + u.symbol
 }
 
-// Printable escapes every character that could drive a terminal or reorder the text around it.
+// Printable escapes every character that could control a terminal or reorder the text around it.
 func Printable(text string) string {
 	quoted := strconv.Quote(text)
 	return strings.NewReplacer(`\\`, `\`, `\"`, `"`).Replace(quoted[1 : len(quoted)-1])
@@ -78,19 +78,20 @@ func shortKey(key string) string {
 }
 
 // goSource returns the expression that makes a rule, as gofmt would write it.
-func goSource(rule sluice.Rule) string {
-	value := reflect.ValueOf(rule)
+func goSource(rule sluice.Rule) string { return goLiteral(reflect.ValueOf(rule)) }
+
+func goLiteral(value reflect.Value) string {
 	var parts []string
-	if all, ok := rule.(sluice.All); ok {
-		for _, member := range all {
-			parts = append(parts, goSource(member))
+	if value.Kind() == reflect.Slice { // an All
+		for _, member := range value.Seq2() {
+			parts = append(parts, goLiteral(member.Elem()))
 		}
 	} else {
 		for field, v := range value.Fields() {
 			if d, ok := v.Interface().(time.Duration); ok {
 				parts = append(parts, field.Name+": "+goDuration(d))
 			} else if !v.IsZero() {
-				parts = append(parts, fmt.Sprintf("%s: %v", field.Name, v))
+				parts = append(parts, fmt.Sprintf("%s: %#v", field.Name, v))
 			}
 		}
 	}

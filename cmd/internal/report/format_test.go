@@ -19,7 +19,7 @@ func TestGoSource(t *testing.T) {
 	}
 }
 
-func TestPercentKeepsSomeApartFromNoneAndAll(t *testing.T) {
+func TestPercentIsZeroOrHundredOnlyWhenExact(t *testing.T) {
 	for part, want := range map[int]string{0: "0.0%", 1: "<0.1%", 12340: "12.3%", 99999: ">99.9%", 100000: "100.0%"} {
 		assert.Equal(t, want, percent(part, 100000))
 	}

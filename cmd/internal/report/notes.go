@@ -13,7 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/addrkey"
 )
 
-// notes says what about a log could make its figures mislead.
+// notes returns a warning for each property of the log that could make its figures misleading.
 func notes(log accesslog.Log, key accesslog.Key, results []replay.Result) []string {
 	found := []string{}
 	if skip := log.FirstSkip; log.Skipped > 0 {
@@ -22,11 +22,11 @@ func notes(log accesslog.Log, key accesslog.Key, results []replay.Result) []stri
 	if len(log.Empty) > 0 {
 		found = append(found, fmt.Sprintf("%s had no requests. The first is %s.", counted(len(log.Empty), "file"), log.Empty[0]))
 	}
-	if direct := log.Requests() - log.Forwarded; key.Kind == accesslog.ByForwarded && direct > 0 {
+	if direct := log.Requests() - log.Forwarded; key.Source == accesslog.ByForwarded && direct > 0 {
 		found = append(found, counted(direct, "request")+" had no forwarded address, and counted against the peer's.")
 	}
 	if count, example := nonAddresses(log.Table, key); count > 0 && count < log.Clients() {
-		found = append(found, fmt.Sprintf("%s among the addresses had other text, such as “%s”, which counts as it stands.", counted(count, "client"), shortKey(example)))
+		found = append(found, fmt.Sprintf("%s among the addresses had other text, such as “%s”, which is used as the key unchanged.", counted(count, "client"), shortKey(example)))
 	}
 	if a, b, ok := lookalikes(log.Table); ok {
 		found = append(found, fmt.Sprintf("Keys such as “%s” and “%s” differ only in letter case, Unicode form or end punctuation. "+
@@ -43,7 +43,7 @@ func notes(log accesslog.Log, key accesslog.Key, results []replay.Result) []stri
 
 // nonAddresses counts the keys that should be an address or a network and are not, and returns the least.
 func nonAddresses(table *arrivals.Table, key accesslog.Key) (count int, least string) {
-	if key.Kind != accesslog.ByAddress && key.Kind != accesslog.ByForwarded {
+	if key.Source != accesslog.ByAddress && key.Source != accesslog.ByForwarded {
 		return 0, ""
 	}
 	for c := range table.Clients() {
@@ -57,7 +57,7 @@ func nonAddresses(table *arrivals.Table, key accesslog.Key) (count int, least st
 	return count, least
 }
 
-// lookalikes finds two keys that a person would take for one. Of several pairs it returns the first
+// lookalikes finds two keys that a person would read as the same. Of several pairs it returns the first
 // in sorted order, since clients are numbered differently from run to run.
 func lookalikes(table *arrivals.Table) (a, b string, found bool) {
 	fold := func(key string) string { return strings.ToLower(strings.Trim(norm.NFKC.String(key), ".,;")) }

@@ -23,7 +23,7 @@ type Report struct {
 	Patterns     []Pattern `json:"patterns,omitempty"`
 }
 
-// Figures is what each rule did to one body of traffic.
+// Figures is what each rule did to one log or pattern.
 type Figures struct {
 	Requests int    `json:"requests"`
 	Clients  int    `json:"clients"`
@@ -65,7 +65,7 @@ type Client struct {
 	Refused  []int  `json:"refused"`
 }
 
-// Suggest is each algorithm's lowest limit that leaves Share of the clients untouched.
+// Suggest is each algorithm's lowest limit at which Share of the clients have no request refused.
 type Suggest struct {
 	Share float64      `json:"share"`
 	Rules []Suggestion `json:"rules"`
@@ -129,7 +129,7 @@ func OfSimulation(simulations []replay.Simulation, all *arrivals.Table, totals [
 	return r
 }
 
-// AddSuggestions adds the limits that leave share of the clients untouched.
+// AddSuggestions adds the limits at which share of the clients have no request refused.
 func (r *Report) AddSuggestions(share float64, suggestions []replay.Suggestion) {
 	r.Suggest = &Suggest{Share: share}
 	for _, s := range suggestions {
@@ -146,7 +146,7 @@ func mostRefused(table *arrivals.Table, results []replay.Result, top int) []Clie
 	}
 	var best []ranked
 	var least int64 = 1
-	cut := func() {
+	keepTop := func() {
 		slices.SortFunc(best, func(a, b ranked) int {
 			if a.refused != b.refused {
 				return cmp.Compare(b.refused, a.refused)
@@ -164,11 +164,11 @@ func mostRefused(table *arrivals.Table, results []replay.Result, top int) []Clie
 		}
 		if refused >= least {
 			if best = append(best, ranked{c, refused}); len(best)/2 > top {
-				cut()
+				keepTop()
 			}
 		}
 	}
-	cut()
+	keepTop()
 	clients := make([]Client, len(best))
 	for i, b := range best {
 		clients[i] = Client{Key: table.Key(b.client), Requests: len(table.Times(b.client))}

@@ -27,7 +27,7 @@ func TestPatternsOfferTheLoadTheyDescribe(t *testing.T) {
 	}
 }
 
-func TestTheSeedDecides(t *testing.T) {
+func TestTheSeedDeterminesTheTraffic(t *testing.T) {
 	load := Load{Limit: 10, Per: time.Minute, Seed: 1}
 	first := times(t, Poisson, load)
 	assert.Equal(t, first, times(t, Poisson, load))
@@ -47,7 +47,7 @@ func TestBoundaryHasALimitOnEachSide(t *testing.T) {
 	assert.Equal(t, []int64{900e6, 950e6, 1000e6, 1050e6}, got)
 }
 
-func TestBadLoadsAreRefused(t *testing.T) {
+func TestBadLoadsAreRejected(t *testing.T) {
 	_, err := Overload.Times(Load{Limit: 1e12, Per: time.Second}, 1e6)
 	require.ErrorIs(t, err, ErrTooMany)
 	for _, load := range []Load{{Per: 1}, {Limit: 1}, {Limit: 1, Per: 1, Periods: 3}, {Limit: 1, Per: 3650 * 24 * time.Hour}} {
