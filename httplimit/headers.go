@@ -2,8 +2,6 @@ package httplimit
 
 import (
 	"net/http"
-	"strconv"
-	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/admit"
@@ -26,7 +24,7 @@ const (
 	NoHeaders Headers = 0
 )
 
-// report sets the headers for decision. An outer middleware may already have reported its own limit.
+// report sets the quota headers for decision. An outer middleware may already have reported its own limit.
 // That report stays only if this request is allowed and the outer limit is at least as tight.
 func (l *Limiter) report(header http.Header, decision *sluice.Decision) {
 	if outer, ok := admit.ReportedRemaining(header); ok {
@@ -36,8 +34,4 @@ func (l *Limiter) report(header http.Header, decision *sluice.Decision) {
 		admit.DeleteHeaders(header)
 	}
 	l.guard.WriteHeaders(header, decision)
-	if !decision.Allowed && decision.RetryAfter != sluice.Never {
-		seconds := max(admit.RoundUp(decision.RetryAfter, time.Second), 1)
-		header["Retry-After"] = []string{strconv.FormatInt(seconds, 10)}
-	}
 }

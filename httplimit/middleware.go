@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"strconv"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
@@ -96,12 +98,17 @@ var refusalBody = []byte(http.StatusText(http.StatusTooManyRequests) + "\n")
 func (l *Limiter) answerRefusal(w http.ResponseWriter, r *http.Request, decision *sluice.Decision) {
 	header := w.Header()
 	l.report(header, decision)
+	values := []string{"text/plain; charset=utf-8", ""} // one allocation for both headers
+	if decision.RetryAfter != sluice.Never {
+		values[1] = strconv.FormatInt(max(admit.RoundUp(decision.RetryAfter, time.Second), 1), 10)
+		header["Retry-After"] = values[1:]
+	}
 	if l.refuse != nil {
 		l.refuse(w, r, *decision)
 		return
 	}
 	// Under overload this is the hot path, and http.Error would double its cost.
-	header["Content-Type"] = []string{"text/plain; charset=utf-8"}
+	header["Content-Type"] = values[:1:1]
 	delete(header, "Content-Length")
 	w.WriteHeader(http.StatusTooManyRequests)
 	_, _ = w.Write(refusalBody) // fails only if the client has disconnected

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
+	"github.com/sluice/sluice/internal/clock"
 )
 
 // Outcome says what to do with a request.
@@ -30,6 +31,7 @@ type Guard[R any] struct {
 	config          Config[R]
 	proxies, exempt addrkey.Networks
 	policies        policyCache
+	wall            wallClock
 
 	errorLog, shadowLog *throttledLog
 	warnedOfProxy       atomic.Bool
@@ -54,7 +56,7 @@ func New[R any](config Config[R]) (*Guard[R], error) {
 	}
 	config.ForwardedHeader = textproto.CanonicalMIMEHeaderKey(config.ForwardedHeader)
 	return &Guard[R]{
-		config: config, proxies: proxies, exempt: exempt,
+		config: config, proxies: proxies, exempt: exempt, wall: wallClock{clock: clock.New(nil)},
 		errorLog: newThrottledLog(), shadowLog: newThrottledLog(),
 	}, nil
 }

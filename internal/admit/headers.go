@@ -53,7 +53,7 @@ func (g *Guard[R]) WriteHeaders(header map[string][]string, decision *sluice.Dec
 		buffer = strconv.AppendInt(append(buffer, ";t="...), RoundUp(wait, time.Second), 10)
 		statusEnd = len(buffer)
 		// The sum is unsigned because a long wait can pass the year 2262, where int64 nanoseconds end.
-		reset := uint64(time.Now().UnixNano()) + uint64(max(wait, 0)) + uint64(p.resetRounding)
+		reset := uint64(g.wall.sinceEpoch()+p.resetRounding) + uint64(max(wait, 0))
 		buffer = strconv.AppendUint(buffer, reset/uint64(time.Second), 10)
 	}
 	text := string(buffer)
