@@ -33,7 +33,7 @@ func TestTokenBucketAgreesWithTimeRate(t *testing.T) {
 			balance := theirs.TokensAt(now)
 			shortBy := (float64(n) - balance) * interval
 			if shortBy != 0 && math.Abs(shortBy) < rounding {
-				continue // too close for a float to call
+				continue // within the float's rounding error
 			}
 
 			decision := ours.Take(n)

@@ -16,7 +16,7 @@ var (
 	ample = quota{Limit: 1e9, Per: time.Second, Burst: 1e9}
 	// A log keeps every call, so its ample quota has a short period.
 	ampleForLog = quota{Limit: 200_000, Per: time.Millisecond}
-	// More slots leave fewer bits for a count, and a longer period wins them back.
+	// Shorter slots need more bits for the slot number, which leaves fewer for the count. A longer period makes up for that.
 	ampleForSlots = quota{Limit: 2e9, Per: time.Minute}
 	scarce        = quota{Limit: 100, Per: 24 * time.Hour, Burst: 100}
 )
@@ -118,7 +118,7 @@ var (
 	tunedBucket   = limiter{"mutex-tuned", tunedTokenBucket}
 )
 
-// BenchmarkStripes times one hot token bucket, spread over the cores and not.
+// BenchmarkStripes times one hot token bucket, with and without stripes.
 func BenchmarkStripes(b *testing.B) {
 	limiters := []limiter{sluiceBucket, stripedBucket, tunedBucket}
 	harness.Compare(b, slices.Concat(
@@ -127,14 +127,14 @@ func BenchmarkStripes(b *testing.B) {
 	)...)
 }
 
-// BenchmarkClock times Allow beside its floor, a bare read of the clock.
+// BenchmarkClock times Allow beside its lower bound, a bare read of the clock.
 func BenchmarkClock(b *testing.B) {
 	c, start := clock.New(nil), time.Now()
-	floor := func(name string, loop harness.Loop) harness.Row {
+	control := func(name string, loop harness.Loop) harness.Row {
 		return harness.Row{Name: "impl=" + name, Build: func() harness.Sampler { return harness.Throughput(harness.Neither, loop) }}
 	}
 	harness.CompareOnOneCore(b, append(limiterRows("", ample, harness.Admit, sluiceBucket),
-		floor("none-clock", func(_, n int) (sum int) {
+		control("none-clock", func(_, n int) (sum int) {
 			for range n {
 				now, ok := clock.Scale(clock.Counter()) // inline, as in Allow
 				if !ok {
@@ -144,13 +144,13 @@ func BenchmarkClock(b *testing.B) {
 			}
 			return sum
 		}),
-		floor("none-time-since", func(_, n int) (sum int) {
+		control("none-time-since", func(_, n int) (sum int) {
 			for range n {
 				sum += int(time.Since(start))
 			}
 			return sum
 		}),
-		floor("none-time-now", func(_, n int) (sum int) {
+		control("none-time-now", func(_, n int) (sum int) {
 			for range n {
 				sum += time.Now().Nanosecond()
 			}

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/cmd/bench/internal/harness"
 )
 
-// copyBurst is the size of io.Copy's buffer, and the least that x/time/rate can take it with.
+// copyBurst is the size of io.Copy's buffer, and so the smallest burst with which x/time/rate accepts a write.
 const copyBurst = 32 << 10
 
 // A copier is one implementation of a limited copy.
@@ -47,7 +47,7 @@ type rateSink struct{ limiter *rate.Limiter }
 
 func (s rateSink) Write(p []byte) (int, error) { return len(p), s.limiter.WaitN(ctx, len(p)) }
 
-// zeros gives more than one burst, and then ends at a deadline.
+// zeros is a reader that gives more than one burst, and then ends at a deadline.
 type zeros struct {
 	until time.Time
 	given int64

@@ -16,9 +16,9 @@ import (
 const million = 1_000_000
 
 var (
-	// Under a fast refill every key would be idle at once, and a table that drops idle keys would
-	// be timed nearly empty.
-	deep = quota{Limit: 1, Per: time.Second, Burst: 100_000_000}
+	// The refill is slow. Under a fast one, every key would be idle at once, and a table that drops
+	// idle keys would be timed nearly empty.
+	slowRefill = quota{Limit: 1, Per: time.Second, Burst: 100_000_000}
 	// One call keeps a key for an hour.
 	hourly = quota{Limit: 1, Per: time.Hour, Burst: 100}
 )
@@ -30,14 +30,15 @@ type filled struct {
 	bytesPerKey float64
 }
 
-// A scale weighs tables one after another. Beside millions of pointers a collection takes a
-// second, so one table's last reading is the next one's first. Nothing else may grow between them.
-type scale struct{ heap float64 }
+// A heapGauge measures the sizes of tables one after another. With millions of pointers live, a garbage
+// collection takes a second, so the reading after one table serves as the reading before the next.
+// Nothing else may grow between them.
+type heapGauge struct{ heap float64 }
 
-func newScale() *scale { return &scale{harness.LiveHeap()} }
+func newHeapGauge() *heapGauge { return &heapGauge{harness.LiveHeap()} }
 
-// fill gives each key a string of its own, so a table that keeps its keys is charged for them.
-func (s *scale) fill(build func() table, shape keyShape, keys int, cost int64) filled {
+// fill gives each key a string of its own, so that the size of a table that stores its keys includes them.
+func (gauge *heapGauge) fill(build func() table, shape keyShape, keys int, cost int64) filled {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	t, one := build(), make([]string, 1)
 	for i := range keys {
@@ -47,13 +48,13 @@ func (s *scale) fill(build func() table, shape keyShape, keys int, cost int64) f
 			t.ask(one)
 		}
 	}
-	before := s.heap
-	s.heap = harness.LiveHeap()
-	return filled{t, keys, (s.heap - before) / float64(keys)}
+	before := gauge.heap
+	gauge.heap = harness.LiveHeap()
+	return filled{t, keys, (gauge.heap - before) / float64(keys)}
 }
 
-func (k keyed) fill(s *scale, shape keyShape, keys int) filled {
-	return s.fill(func() table { return k.build(deep) }, shape, keys, int64(day/deep.Per))
+func (k keyed) fill(gauge *heapGauge, shape keyShape, keys int) filled {
+	return gauge.fill(func() table { return k.build(slowRefill) }, shape, keys, int64(day/slowRefill.Per))
 }
 
 func (t table) checkHeld(keys int) error {
@@ -63,8 +64,8 @@ func (t table) checkHeld(keys int) error {
 	return nil
 }
 
-// weighed adds the table's size to each sample, and checks that it still holds every key.
-func (f filled) weighed(sampler harness.Sampler) harness.Sampler {
+// withSize adds the table's size to each sample, and checks that it still holds every key.
+func (f filled) withSize(sampler harness.Sampler) harness.Sampler {
 	return func(length time.Duration) (harness.Sample, error) {
 		sample, err := sampler(length)
 		sample.Metrics["B/key"] = f.bytesPerKey
@@ -72,9 +73,9 @@ func (f filled) weighed(sampler harness.Sampler) harness.Sampler {
 	}
 }
 
-// wellWarmed is for tables the size of the processor's last cache, which take a tenth of a second to
-// win it back from the row before.
-func wellWarmed(sampler harness.Sampler) harness.Sampler {
+// withLongWarmUp is for tables as large as the CPU's last-level cache, which take a tenth of a second
+// to refill it after the previous row.
+func withLongWarmUp(sampler harness.Sampler) harness.Sampler {
 	return func(length time.Duration) (harness.Sample, error) {
 		if sample, err := sampler(6 * length); err != nil {
 			return sample, err
@@ -87,15 +88,15 @@ func wellWarmed(sampler harness.Sampler) harness.Sampler {
 func BenchmarkKeyed(b *testing.B) {
 	for _, keys := range []int{1000, million} {
 		for _, shape := range []keyShape{shortKeys, longKeys} {
-			var s *scale
+			var gauge *heapGauge
 			built := make([]func() filled, len(tables))
 			for i, k := range tables {
-				built[i] = sync.OnceValue(func() filled { return k.fill(s, shape, keys) })
+				built[i] = sync.OnceValue(func() filled { return k.fill(gauge, shape, keys) })
 			}
 			var rows []harness.Row
 			for _, dist := range []distribution{uniform, zipf} {
 				drawn := sync.OnceValue(func() []string {
-					defer func() { s = newScale() }()
+					defer func() { gauge = newHeapGauge() }()
 					return dist.draw(shape, keys)
 				})
 				for i, k := range tables {
@@ -105,9 +106,9 @@ func BenchmarkKeyed(b *testing.B) {
 							requests, t := drawn(), built[i]()
 							sampler := harness.Throughput(harness.Admit, cycle(requests, t.ask))
 							if keys == million && dist.name == uniform.name {
-								sampler = wellWarmed(sampler)
+								sampler = withLongWarmUp(sampler)
 							}
-							return t.weighed(sampler)
+							return t.withSize(sampler)
 						},
 					})
 				}
@@ -154,14 +155,14 @@ func BenchmarkGrowth(b *testing.B) {
 	})...)
 }
 
-// BenchmarkCollect times a full collection with one table live, so its rows cannot take turns.
+// BenchmarkCollect times a full collection with one table live, so its rows cannot be interleaved.
 func BenchmarkCollect(b *testing.B) {
 	for _, keys := range []int{100_000, million, 10 * million} {
 		roomy := keyed{"sluice", func(q quota) table { return keyedTable(tokenBucket(q), sluice.WithMaxKeys(2*keys)) }}
 		for _, k := range []keyed{roomy, rateMap} {
 			harness.CompareOnAllCores(b, harness.Row{
 				Name:  fmt.Sprintf("keys=%d/impl=%s", keys, k.name),
-				Build: func() harness.Sampler { return k.fill(newScale(), shortKeys, keys).weighed(collect) },
+				Build: func() harness.Sampler { return k.fill(newHeapGauge(), shortKeys, keys).withSize(collect) },
 			})
 		}
 	}
@@ -173,14 +174,14 @@ func collect(time.Duration) (harness.Sample, error) {
 	return harness.Sample{Calls: 1, Metrics: map[string]float64{"ns/op": float64(time.Since(start))}}, nil
 }
 
-// BenchmarkMemory weighs a key under each rule, at 100 an hour, and times a call among 100,000 of them.
+// BenchmarkMemory measures the size of a key under each rule, at 100 an hour, and times a call among 100,000 of them.
 func BenchmarkMemory(b *testing.B) {
 	const keys = 100_000
 	for _, a := range algorithms {
 		rule := a.rule(quota{Limit: 100, Per: time.Hour, Burst: 100, Slots: a.slots})
 		harness.CompareOnOneCore(b, harness.Row{Name: "rule=" + a.name + "/impl=sluice", Build: func() harness.Sampler {
-			t := newScale().fill(func() table { return keyedTable(rule, sluice.WithMaxKeys(2*keys)) }, shortKeys, keys, 100)
-			return t.weighed(harness.Throughput(harness.Refuse, cycle(uniform.draw(shortKeys, keys), t.ask)))
+			t := newHeapGauge().fill(func() table { return keyedTable(rule, sluice.WithMaxKeys(2*keys)) }, shortKeys, keys, 100)
+			return t.withSize(harness.Throughput(harness.Refuse, cycle(uniform.draw(shortKeys, keys), t.ask)))
 		}})
 	}
 }

@@ -54,14 +54,15 @@ var (
 	}}
 )
 
-// draw returns a seeded run of requests. It is long enough that most keys are in it.
+// draw returns a seeded sequence of requests. It is long enough that most keys are in it.
 func (d distribution) draw(shape keyShape, keys int) []string {
 	next := d.drawer(rand.New(rand.NewPCG(1, 2)), keys)
 	return requests(max(2*keys, 8192), func(int) string { return shape.key(next()) })
 }
 
-// requests lays keys end to end in memory. A service has just read its key off the wire, so fetching
-// it costs no cache miss, and it is never the very string that a map holds, which compares faster.
+// requests lays keys end to end in memory. A service has just read its key from the network, so
+// fetching it costs no cache miss. Nor does it share its bytes with the string that a map holds,
+// which would make comparing the two faster.
 func requests(count int, key func(i int) string) []string {
 	var text strings.Builder
 	ends := make([]int, count)
@@ -76,7 +77,7 @@ func requests(count int, key func(i int) string) []string {
 	return keys
 }
 
-// cycle returns a loop that goes round and round the keys.
+// cycle returns a loop that goes through the keys repeatedly.
 func cycle[K any](keys []K, ask func(keys []K) (admitted int)) harness.Loop {
 	return func(first, n int) (admitted int) {
 		for at := uint(first) % uint(len(keys)); n > 0; at = 0 {

@@ -12,7 +12,7 @@ import (
 )
 
 // The loops in this file look alike on purpose. One loop shared through an interface, a closure or
-// a type parameter would add an indirect call, which is a tenth of the quickest rows.
+// a type parameter would add an indirect call, which is a tenth of the fastest rows' time.
 
 type quota = baseline.Quota
 

@@ -16,30 +16,30 @@ const (
 	otherWork         = 100 * time.Nanosecond
 )
 
-// churn is a chain of multiplications that touches no memory. Given its own last result, it cannot
+// busyWork is a chain of multiplications that touches no memory. Given its own last result, it cannot
 // overlap with its last run.
 //
 //go:noinline
-func churn(x uint64, steps int) uint64 {
+func busyWork(x uint64, steps int) uint64 {
 	for range steps {
 		x = x*x + 1
 	}
 	return x
 }
 
-// workSteps is how many steps of churn take otherWork on this machine, at the quickest of a few tries.
+// workSteps is how many steps of busyWork take otherWork on this machine, in the fastest of a few tries.
 var workSteps = sync.OnceValue(func() int {
 	const trial = 100_000
 	quickest := time.Duration(math.MaxInt64)
 	for range 20 {
 		start := time.Now()
-		runtime.KeepAlive(churn(0, trial))
+		runtime.KeepAlive(busyWork(0, trial))
 		quickest = min(quickest, time.Since(start))
 	}
 	return int(trial * otherWork / max(quickest, 1))
 })
 
-// serviceRows are one limit for everybody, and one for each of a crowd of unequal clients.
+// serviceRows returns the rows for one shared limit, and those for a limit on each of many Zipf-distributed keys.
 func serviceRows(sampler func(harness.Path, harness.Loop) harness.Sampler) (one, perKey []harness.Row) {
 	row := func(name string, path harness.Path, build func() harness.Loop) harness.Row {
 		return harness.Row{Name: name, Build: func() harness.Sampler { return sampler(path, build()) }}
@@ -52,7 +52,7 @@ func serviceRows(sampler func(harness.Path, harness.Loop) harness.Sampler) (one,
 	drawn := sync.OnceValue(func() []string { return zipf.draw(shortKeys, serviceKeys) })
 	for _, k := range []keyed{sluiceKeyed, sluiceRegistry, shardedMutexMap, rateMap, sethvargoStore, httprateCounter} {
 		perKey = append(perKey, row("limit=per-key/impl="+k.name, harness.Admit, func() harness.Loop {
-			return cycle(drawn(), k.fill(newScale(), shortKeys, serviceKeys).ask)
+			return cycle(drawn(), k.fill(newHeapGauge(), shortKeys, serviceKeys).ask)
 		}))
 	}
 	return append(one, row("limit=one/impl=none", harness.Neither, nothing)),
@@ -67,7 +67,7 @@ func BenchmarkService(b *testing.B) {
 			var x uint64
 			for i := range n {
 				admitted += loop(first+i, 1)
-				x = churn(x, steps)
+				x = busyWork(x, steps)
 			}
 			return admitted
 		})
@@ -81,7 +81,7 @@ func BenchmarkLatency(b *testing.B) {
 	const calls = 128_000 // a dozen of them lie past p99.99
 	steps := workSteps()
 	one, perKey := serviceRows(func(path harness.Path, loop harness.Loop) harness.Sampler {
-		return harness.Latency(calls, serviceGoroutines, path, func() { runtime.KeepAlive(churn(0, steps)) }, func() harness.Loop { return loop })
+		return harness.Latency(calls, serviceGoroutines, path, func() { runtime.KeepAlive(busyWork(0, steps)) }, func() harness.Loop { return loop })
 	})
 	harness.CompareOnAllCores(b, one...)
 	harness.CompareOnAllCores(b, perKey...)

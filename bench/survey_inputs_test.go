@@ -50,10 +50,10 @@ func BenchmarkSurveyRates(b *testing.B) {
 
 func keyTypeRow[K comparable](name string, key func(i int) K) harness.Row {
 	return harness.Row{Name: "key=" + name + "/impl=sluice", Build: func() harness.Sampler {
-		l, keys := sluice.Must(sluice.NewKeyed[K](tokenBucket(deep))), make([]K, surveyKeys)
+		l, keys := sluice.Must(sluice.NewKeyed[K](tokenBucket(slowRefill))), make([]K, surveyKeys)
 		for i := range keys {
 			keys[i] = key(i)
-			l.Charge(keys[i], int64(day/deep.Per))
+			l.Charge(keys[i], int64(day/slowRefill.Per))
 		}
 		return harness.Throughput(harness.Admit, cycle(keys, func(keys []K) (admitted int) {
 			for _, key := range keys {
@@ -88,8 +88,8 @@ func BenchmarkSurveyKeys(b *testing.B) {
 	harness.Compare(b, rows...)
 }
 
-// BenchmarkSurveySparse times quiet traffic, whose every call turns a slot or a whole window. No
-// real clock moves so fast, so it has one that steps on each reading; gap=none shows what that costs.
+// BenchmarkSurveySparse times quiet traffic, in which every call begins a new slot or window. No real
+// clock moves so fast, so it uses one that advances at each reading; gap=none shows what that costs.
 func BenchmarkSurveySparse(b *testing.B) {
 	const per = time.Second
 	thousandSlots := algorithm{name: "sliding-window-1000-slots", rule: slidingWindow, slots: 1000}

@@ -30,7 +30,7 @@ func callRow(name string, path harness.Path, build func() call) harness.Row {
 // surveyKeys is a power of two, so that picking a key takes no division.
 const surveyKeys = 1024
 
-// verbs are one store's, each on the numbered key. A store that lacks a verb leaves it nil.
+// verbs holds one store's methods, each applied to the numbered key. A store that lacks a verb leaves it nil.
 type verbs struct {
 	allow, take, peek, wait, charge, takeAndRefund, takeAndReset, setRule call
 

@@ -141,7 +141,7 @@ var throttledStore = keyed{"throttled", func(q quota) table {
 }}
 
 var ululeStore = keyed{"ulule", func(q quota) table {
-	// With no clean-up interval, no sweep of its table can land in another's sample.
+	// With no clean-up interval, no sweep of its table can run during another row's sample.
 	l := ulule.New(ululememory.NewStoreWithOptions(ulule.StoreOptions{Prefix: ulule.DefaultPrefix}), ulule.Rate{Period: day, Limit: q.Burst})
 	return table{ask: func(keys []string) (admitted int) {
 		for _, key := range keys {

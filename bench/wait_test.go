@@ -80,7 +80,7 @@ func BenchmarkPace(b *testing.B) {
 		for _, rate := range []int{100, 1000, 10_000, 100_000} {
 			for _, p := range pacers {
 				if backlog := time.Duration(goroutines) * time.Second / time.Duration(rate); !p.cancels && backlog > 100*time.Millisecond {
-					continue // its waiters could not be called off, and would sleep on through other rows
+					continue // its waiters cannot be cancelled, and would go on sleeping during other rows
 				}
 				rows = append(rows, harness.Row{
 					Name:  fmt.Sprintf("goroutines=%d/rate=%d/impl=%s", goroutines, rate, p.name),
@@ -108,7 +108,7 @@ func (p pacer) pace(goroutines, rate int) harness.Sampler {
 		for range goroutines {
 			waiters.Go(func() {
 				for running.Err() == nil && wait(running) == nil {
-					// The sample ends on a pass, so that it spans whole intervals.
+					// The sample ends when a call is admitted, so that it spans whole intervals.
 					if passed.Add(1) > 1 && time.Since(watch.start) >= length {
 						end.Do(func() { sample, err = watch.paced(p.name, passed.Load()-1, int64(rate)); stop() })
 					}
@@ -133,7 +133,7 @@ func startStopwatch() stopwatch { return stopwatch{time.Now(), harness.CPUTime()
 // clockSlack is how far the counter clock may run ahead of the monotonic one.
 const clockSlack = 10 * time.Microsecond
 
-// paced reports on the units that passed beyond the first burst. Ours fail if those outran the rate.
+// paced reports on the units that passed beyond the first burst. Sluice's rows fail if they exceed the rate.
 func (s stopwatch) paced(impl string, units, rate int64) (harness.Sample, error) {
 	elapsed := time.Since(s.start)
 	sample := harness.Sample{Calls: int(units), Metrics: map[string]float64{
@@ -166,8 +166,8 @@ var queues = []queue{
 	}},
 }
 
-// BenchmarkWaiters reports the processor time for each of a crowd of waiters, its goroutine's
-// included. If that stays level as the crowd grows, a crowd costs time in proportion to its number.
+// BenchmarkWaiters reports the processor time for each of many waiters, that of its goroutine
+// included. If it does not grow with the number of waiters, then the total cost is linear.
 func BenchmarkWaiters(b *testing.B) {
 	var rows []harness.Row
 	for _, end := range []string{"served", "cancelled"} {

@@ -71,8 +71,8 @@ var (
 
 var app = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
 
-// A clientKind makes r come from the i-th client.
-type clientKind func(r *http.Request, i int)
+// A clientSource makes r come from the i-th client.
+type clientSource func(r *http.Request, i int)
 
 func ipv4(r *http.Request, i int) {
 	r.RemoteAddr = fmt.Sprintf("198.18.%d.%d:%d", i/250, i%250+1, 40000+i)
@@ -88,7 +88,7 @@ func withAPIKey(r *http.Request, i int) {
 }
 
 // forwarded has the proxy add a line to the forged entries that the client sent.
-func forwarded(forged int) clientKind {
+func forwarded(forged int) clientSource {
 	line := strings.Repeat("192.0.2.1,", forged) + "192.0.2.1"
 	return func(r *http.Request, i int) {
 		ipv4(r, i)
@@ -97,7 +97,7 @@ func forwarded(forged int) clientKind {
 	}
 }
 
-// sink is the least that a ResponseWriter can be.
+// sink is a minimal ResponseWriter.
 type sink struct {
 	header http.Header
 	status int
@@ -107,12 +107,12 @@ func (s *sink) Header() http.Header         { return s.header }
 func (s *sink) Write(p []byte) (int, error) { return len(p), nil }
 func (s *sink) WriteHeader(status int)      { s.status = status }
 
-func handlerLoop(handler http.Handler, kind clientKind) harness.Loop {
+func handlerLoop(handler http.Handler, source clientSource) harness.Loop {
 	requests := make([]*http.Request, clients)
 	for i := range requests {
 		requests[i] = httptest.NewRequest(http.MethodGet, "/", http.NoBody)
 		requests[i].Header = http.Header{"User-Agent": {"bench"}, "Accept": {"*/*"}, "Accept-Encoding": {"gzip"}}
-		kind(requests[i], i)
+		source(requests[i], i)
 	}
 	loop := func(first, n int) (admitted int) {
 		w := &sink{header: http.Header{}}
@@ -139,8 +139,8 @@ func BenchmarkHTTP(b *testing.B) {
 			})
 		}
 	}
-	from := func(kind clientKind) func(http.Handler) harness.Loop {
-		return func(handler http.Handler) harness.Loop { return handlerLoop(handler, kind) }
+	from := func(source clientSource) func(http.Handler) harness.Loop {
+		return func(handler http.Handler) harness.Loop { return handlerLoop(handler, source) }
 	}
 	add("via=handler/client=ipv4", harness.Admit, from(ipv4), defaults, peer, none)
 	add("via=handler/client=ipv4", harness.Refuse, from(ipv4), defaults, peer)

@@ -14,11 +14,12 @@ import (
 )
 
 const (
-	// rivalsPerTable keeps benchstat's tables within a wide terminal.
-	rivalsPerTable = 2
+	// othersPerTable keeps benchstat's tables within a wide terminal.
+	othersPerTable = 2
 
-	// quietUnits stay in the raw file. The first two are checked, and the rest would bury the times.
-	quietUnits = "admitted/op OR allocs/op OR p99-ns OR p99.9-ns OR max-ns"
+	// hiddenUnits are in the raw file but not in the tables. The first two are checked elsewhere, and
+	// the rest would make the times hard to find.
+	hiddenUnits = "admitted/op OR allocs/op OR p99-ns OR p99.9-ns OR max-ns"
 )
 
 // compare prints benchstat's tables for each family, then the targets.
@@ -34,7 +35,7 @@ func (r *runner) compare(ctx context.Context, jobs []job) error {
 	for _, j := range jobs {
 		for _, names := range tables(run.Under(j.clock, j.family)) {
 			fmt.Printf("\n=== %s, %s clock ===\n", j.family, j.clock)
-			filter := fmt.Sprintf("clock:%s .fullname:/%s/ -.unit:(%s)", j.clock, names, quietUnits)
+			filter := fmt.Sprintf("clock:%s .fullname:/%s/ -.unit:(%s)", j.clock, names, hiddenUnits)
 			if err := show(ctx, benchstat, "-col=/impl", "-table=", "-ignore=.config", "-filter="+filter, *outPath); err != nil {
 				return err
 			}
@@ -54,26 +55,26 @@ func (r *runner) compare(ctx context.Context, jobs []job) error {
 	return err
 }
 
-// tables splits a family into tables of its first implementation and a few rivals. It returns a
-// regexp for the names in each. A workload with no rival goes into the first.
+// tables splits a family into tables of its first implementation and a few others. It returns a
+// regexp for the names in each table. A workload with only one implementation goes into the first.
 func tables(workloads []*raw.Workload) []string {
 	impls := raw.Impls(workloads)
 	if len(impls) == 0 {
 		return nil
 	}
-	groups := slices.Collect(slices.Chunk(impls[1:], rivalsPerTable))
+	groups := slices.Collect(slices.Chunk(impls[1:], othersPerTable))
 	if len(groups) == 0 {
 		groups = [][]string{nil}
 	}
 	var patterns []string
-	for i, rivals := range groups {
+	for i, others := range groups {
 		var names []string
 		for _, w := range workloads {
-			if i == 0 && len(w.Impls) == 1 || slices.ContainsFunc(rivals, func(rival string) bool { return slices.Contains(w.Impls, rival) }) {
+			if i == 0 && len(w.Impls) == 1 || slices.ContainsFunc(others, func(other string) bool { return slices.Contains(w.Impls, other) }) {
 				names = append(names, w.Name)
 			}
 		}
-		patterns = append(patterns, `^`+anyOf(names)+`\/impl=`+anyOf(slices.Concat(impls[:1], rivals))+`(-\d+)?$`)
+		patterns = append(patterns, `^`+anyOf(names)+`\/impl=`+anyOf(slices.Concat(impls[:1], others))+`(-\d+)?$`)
 	}
 	return patterns
 }

@@ -26,7 +26,7 @@ import (
 
 var (
 	pattern = flag.String("bench", "", "the rows to run, as for go test -bench; by default, the quick ones")
-	count   = flag.Int("count", 6, "samples a row; benchstat needs 6 for an interval")
+	count   = flag.Int("count", 6, "the number of samples for each row; benchstat needs 6 for an interval")
 	scale   = flag.Float64("scale", 1, "multiplies the length of every sample")
 	outPath = flag.String("out", filepath.Join("out", time.Now().Format("20060102-150405")+".txt"), "the raw file to write")
 	command = flag.String("command", "make bench", "the command to record in the raw file")
@@ -47,7 +47,7 @@ func measure(ctx context.Context) error {
 	if *count < 1 || !(*scale > 0) {
 		return errors.New("COUNT and SCALE must be positive")
 	}
-	jobs, err := plan(*pattern, coreCounts(runtime.GOMAXPROCS(0)))
+	jobs, err := selectJobs(*pattern, coreCounts(runtime.GOMAXPROCS(0)))
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func measure(ctx context.Context) error {
 }
 
 // header says where and how the run was made. Benchstat compares only runs that agree in every
-// lower-case key, and passes over the others.
+// lower-case key, and ignores the other keys.
 func header(skipped []string) string {
 	source := "the monotonic clock"
 	if clock.New(nil).UsesCounter() {

@@ -18,7 +18,7 @@ import (
 
 // A runner builds and runs test binaries.
 type runner struct {
-	binaries string // their directory
+	binaries string // the directory that holds them
 	started  time.Time
 	skipped  []string // each family that skipped rows, with its reason
 }
@@ -51,7 +51,7 @@ func (r *runner) build(ctx context.Context, clock string, jobs []job) error {
 	return show(ctx, "go", append(args, packages...)...)
 }
 
-// show runs a program on our own output.
+// show runs a program, and passes its output on to ours.
 func show(ctx context.Context, program string, args ...string) error {
 	cmd := exec.CommandContext(ctx, program, args...) //nolint:gosec // our own arguments
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
@@ -82,10 +82,10 @@ func (r *runner) run(ctx context.Context, j job) ([]string, error) {
 		r.progress("skipped: %s", match[1])
 	}
 	if err != nil {
-		err = fmt.Errorf("%s, %s clock: %w\n%s", j.family, j.clock, err, routine.ReplaceAll(output, nil))
+		err = fmt.Errorf("%s, %s clock: %w\n%s", j.family, j.clock, err, routineLine.ReplaceAll(output, nil))
 	}
 	return resultLine.FindAllString(string(output), -1), err
 }
 
-// routine matches the lines that say nothing about a failure.
-var routine = regexp.MustCompile(`(?m)^(Benchmark|--- SKIP|goos:|goarch:|pkg:|cpu:).*\n`)
+// routineLine matches the lines that say nothing about a failure.
+var routineLine = regexp.MustCompile(`(?m)^(Benchmark|--- SKIP|goos:|goarch:|pkg:|cpu:).*\n`)

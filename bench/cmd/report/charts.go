@@ -14,18 +14,18 @@ import (
 
 const timeLabel = "time a call (ns), less is better"
 
-// A slice is one workload, under its name in a chart.
-type slice struct {
+// A labelledWorkload is a workload with the name that it has in a chart.
+type labelledWorkload struct {
 	name string
 	w    *raw.Workload
 }
 
-func measured(all []slice) []slice {
-	return slices.DeleteFunc(all, func(s slice) bool { return len(s.w.Impls) == 0 })
+func measured(all []labelledWorkload) []labelledWorkload {
+	return slices.DeleteFunc(all, func(s labelledWorkload) bool { return len(s.w.Impls) == 0 })
 }
 
 // barsByImpl has a category for each implementation, and a series for each workload.
-func (p *page) barsByImpl(file, title, label, unit string, series []slice) (string, error) {
+func (p *page) barsByImpl(file, title, label, unit string, series []labelledWorkload) (string, error) {
 	if series = measured(series); len(series) == 0 {
 		return "", nil
 	}
@@ -42,9 +42,9 @@ func (p *page) barsByImpl(file, title, label, unit string, series []slice) (stri
 
 // BucketChart shows every implementation of the token bucket on one path.
 func (p *page) BucketChart(path, doing string) (string, error) {
-	var series []slice
+	var series []labelledWorkload
 	for _, cores := range slices.Compact([]int{1, p.MostCores()}) {
-		series = append(series, slice{coresText(cores), p.Find("Allow/rule=token-bucket/path="+path, cores)})
+		series = append(series, labelledWorkload{coresText(cores), p.Find("Allow/rule=token-bucket/path="+path, cores)})
 	}
 	return p.barsByImpl("bucket-"+path, "One token bucket, "+doing, timeLabel, raw.Time, series)
 }
@@ -52,7 +52,7 @@ func (p *page) BucketChart(path, doing string) (string, error) {
 // ClockChart shows the token bucket on both clocks.
 func (p *page) ClockChart() (string, error) {
 	const name = "Allow/rule=token-bucket/path=admit"
-	return p.barsByImpl("clocks", "One token bucket, admitting on 1 core, on each clock", timeLabel, raw.Time, []slice{
+	return p.barsByImpl("clocks", "One token bucket, admitting on 1 core, on each clock", timeLabel, raw.Time, []labelledWorkload{
 		{"default clock: " + p.Config["default-clock"], p.Find(name, 1)},
 		{"portable clock", p.On(raw.PortableClock, name, 1)},
 	})
@@ -62,9 +62,9 @@ func uniformKeys(keys int, shape string) string {
 	return fmt.Sprintf("Keyed/keys=%d/key=%s/dist=uniform", keys, shape)
 }
 
-// KeysChart shows what more keys cost.
+// KeysChart shows how the time of a call grows with the number of keys.
 func (p *page) KeysChart() (string, error) {
-	return p.barsByImpl("keys", "A limit for each key, on 1 core", timeLabel, raw.Time, []slice{
+	return p.barsByImpl("keys", "A limit for each key, on 1 core", timeLabel, raw.Time, []labelledWorkload{
 		{"1,000 keys", p.Find(uniformKeys(1000, "ipv4"), 1)},
 		{"1,000,000 keys", p.Find(uniformKeys(1_000_000, "ipv4"), 1)},
 	})
@@ -72,16 +72,16 @@ func (p *page) KeysChart() (string, error) {
 
 // BytesChart shows the memory that a key takes.
 func (p *page) BytesChart() (string, error) {
-	return p.barsByImpl("bytes", "Memory at 1,000,000 keys", "bytes a key, less is better", "B/key", []slice{
+	return p.barsByImpl("bytes", "Memory at 1,000,000 keys", "bytes a key, less is better", "B/key", []labelledWorkload{
 		{"IPv4 keys", p.Find(uniformKeys(1_000_000, "ipv4"), 1)},
 		{"64-byte keys", p.Find(uniformKeys(1_000_000, "64-bytes"), 1)},
 	})
 }
 
-// lines has a line for each implementation, through its value at each tick. NaN leaves a point out.
+// lines has a line for each implementation, through its value at each point of the x axis. NaN leaves a point out.
 func (p *page) lines(file string, c chart.Line, impls []string, value func(impl string, tick int) float64) (string, error) {
 	for _, impl := range impls {
-		s := chart.Series{Name: impl, Points: true, Reference: raw.KindOf(impl) == raw.Floor, Dashed: raw.KindOf(impl) != raw.Ours}
+		s := chart.Series{Name: impl, Points: true, Reference: raw.GroupOf(impl) == raw.Control, Dashed: raw.GroupOf(impl) != raw.Ours}
 		for i, tick := range c.X.Ticks {
 			if v := value(impl, i); !math.IsNaN(v) && (v > 0 || !c.Y.Log) {
 				s.X, s.Y = append(s.X, tick.Value), append(s.Y, v)
@@ -109,7 +109,7 @@ func (p *page) CoresChart(file, title, workload string, impls ...string) (string
 	})
 }
 
-// LatencyChart shows the tail of one workload.
+// LatencyChart shows the tail latency of one workload.
 func (p *page) LatencyChart(file, title, workload string, impls ...string) (string, error) {
 	w := p.Find(workload, p.MostCores())
 	c := chart.Line{Title: title + ", on " + coresText(w.Cores), X: chart.Axis{Label: "percentile"}, Y: chart.Axis{Label: "time (ns)", Log: true}}
@@ -121,7 +121,7 @@ func (p *page) LatencyChart(file, title, workload string, impls ...string) (stri
 	return p.lines(file, c, impls, func(impl string, tick int) float64 { return w.Median(impl, harness.Percentiles[tick].Unit) })
 }
 
-// PaceChart shows how much of each rate a lone loop of Wait reaches.
+// PaceChart shows how much of each rate a single loop of Wait reaches.
 func (p *page) PaceChart() (string, error) {
 	workloads := p.Under(raw.DefaultClock, "Pace/goroutines=1")
 	c := chart.Line{

@@ -41,7 +41,7 @@ func main() {
 	log.Printf("Wrote %s", filepath.Join(*dir, "README.md"))
 }
 
-// A page is what the templates draw on.
+// A page is the data of the templates.
 type page struct {
 	*raw.Run
 	Traffic simulations
@@ -75,7 +75,7 @@ func generate(rawPath string) (map[string][]byte, error) {
 	return p.files, nil
 }
 
-// embed keeps a chart's file, and returns the Markdown that shows it.
+// embed stores a chart's file, and returns the Markdown that shows it.
 func (p *page) embed(name, title string, c interface{ SVG() ([]byte, error) }) (string, error) {
 	path := chartDir + "/" + name + ".svg"
 	svg, err := c.SVG()
@@ -84,7 +84,7 @@ func (p *page) embed(name, title string, c interface{ SVG() ([]byte, error) }) (
 }
 
 func write(dir string, files map[string][]byte) error {
-	if err := os.RemoveAll(filepath.Join(dir, chartDir)); err != nil { // a chart that is no longer drawn would linger
+	if err := os.RemoveAll(filepath.Join(dir, chartDir)); err != nil { // removes the charts that are no longer drawn
 		return err
 	}
 	if err := os.MkdirAll(filepath.Join(dir, chartDir), 0o750); err != nil {

@@ -13,7 +13,7 @@ const (
 	notMeasured = "Not measured in this run."
 )
 
-// A table is a header and its rows. Its first labels columns hold words, and the rest figures.
+// A table is a header and its rows. The first columns, as many as labels says, hold words, and the rest hold figures.
 type table struct {
 	labels int
 	header []string

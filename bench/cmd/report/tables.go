@@ -14,8 +14,8 @@ import (
 // MostCores is the greatest number of cores that was run.
 func (p *page) MostCores() int { return slices.Max(p.Cores()) }
 
-// ends keeps the workloads on one core and on the most. The charts show those between.
-func (p *page) ends(clock, prefix string) []*raw.Workload {
+// fewestAndMostCores keeps the workloads on one core and on the most cores. The charts show those between.
+func (p *page) fewestAndMostCores(clock, prefix string) []*raw.Workload {
 	kept := slices.DeleteFunc(p.Under(clock, prefix), func(w *raw.Workload) bool { return w.Cores != 1 && w.Cores != p.MostCores() })
 	slices.SortStableFunc(kept, func(a, b *raw.Workload) int { return a.Cores - b.Cores })
 	return kept
@@ -32,10 +32,10 @@ func keysOf(name string) []string {
 	return keys
 }
 
-// columnsOf returns the implementations, with those of one kind together.
+// columnsOf returns the implementations, with those of one group together.
 func columnsOf(workloads []*raw.Workload) []string {
 	impls := raw.Impls(workloads)
-	slices.SortStableFunc(impls, func(a, b string) int { return cmp.Compare(raw.KindOf(a), raw.KindOf(b)) })
+	slices.SortStableFunc(impls, func(a, b string) int { return cmp.Compare(raw.GroupOf(a), raw.GroupOf(b)) })
 	return impls
 }
 
@@ -75,15 +75,16 @@ func medians(w *raw.Workload, impls []string, unit string) []string {
 
 // Grid has a column for each implementation.
 func (p *page) Grid(prefix, unit string) table {
-	workloads := p.ends(raw.DefaultClock, prefix)
+	workloads := p.fewestAndMostCores(raw.DefaultClock, prefix)
 	impls := columnsOf(workloads)
 	return byWorkload(workloads, impls, func(w *raw.Workload) []string { return medians(w, impls, unit) })
 }
 
-// Race has the times of ours and the baselines, then the fastest peer and our speed as a multiple of its.
-func (p *page) Race(clock, prefix string) table {
-	workloads := p.ends(clock, prefix)
-	impls := slices.DeleteFunc(columnsOf(workloads), func(impl string) bool { return raw.KindOf(impl) == raw.Peer })
+// AgainstPeers has the times of our implementations and of the baselines, then the fastest peer, and
+// our speed as a multiple of that peer's.
+func (p *page) AgainstPeers(clock, prefix string) table {
+	workloads := p.fewestAndMostCores(clock, prefix)
+	impls := slices.DeleteFunc(columnsOf(workloads), func(impl string) bool { return raw.GroupOf(impl) == raw.Peer })
 	return byWorkload(workloads, append(slices.Clone(impls), "fastest peer", "ratio"), func(w *raw.Workload) []string {
 		peer, named := w.Least(raw.Time, raw.Peer), absent
 		if peer != "" {
@@ -97,7 +98,7 @@ func (p *page) Race(clock, prefix string) table {
 func (p *page) Units(prefix string, units ...string) table {
 	var impls []string
 	var repeated []*raw.Workload
-	for _, w := range p.ends(raw.DefaultClock, prefix) {
+	for _, w := range p.fewestAndMostCores(raw.DefaultClock, prefix) {
 		for _, impl := range w.Impls {
 			repeated, impls = append(repeated, w), append(impls, impl)
 		}
@@ -122,7 +123,7 @@ func (p *page) Pivot(prefix, key string) table {
 		cells  = map[string]string{}
 	)
 	id := func(name string, cores int, value string) string { return fmt.Sprint(name, " ", cores, " ", value) }
-	for _, w := range p.ends(raw.DefaultClock, prefix) {
+	for _, w := range p.fewestAndMostCores(raw.DefaultClock, prefix) {
 		value := w.Part(key)
 		rest := strings.Replace(w.Name, "/"+key+"="+value, "", 1)
 		values, cells[id(rest, w.Cores, value)] = appendNew(values, value), number(w.Median("sluice", raw.Time))
@@ -153,7 +154,7 @@ func (p *page) Targets(met bool) table {
 // Len is the number of rows.
 func (t table) Len() int { return len(t.rows) }
 
-// Samples is the fewest samples behind any time.
+// Samples is the smallest number of samples that any time is the median of.
 func (p *page) Samples() int {
 	fewest := math.MaxInt
 	for _, w := range p.Workloads {

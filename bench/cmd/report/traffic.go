@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/cmd/internal/traffic"
 )
 
-// simulations are every pattern of traffic through the six rules.
+// simulations holds the results of every traffic pattern under each rule.
 type simulations struct {
 	Load  traffic.Load
 	Rules []ruleFigures
@@ -26,7 +26,7 @@ type simulations struct {
 type ruleFigures struct {
 	Type, Name string // as in Go, and as in a rule's text
 
-	Burst         string // the most through in one bin of the spike
+	Burst         string // the most admitted in one bin of the spike
 	Variation     string // of the gaps, under overload
 	Sustained     string // under overload
 	Overshoot     string // the worst of any pattern
@@ -129,7 +129,7 @@ func overTime(name string, bins replay.Bins, counts []int, first, last int) char
 	return s
 }
 
-// FlowCharts shows one rule meeting the spike, and the start of the overload, side by side.
+// FlowCharts shows how one rule handles the spike and the start of the overload, side by side.
 func (p *page) FlowCharts(r ruleFigures) (string, error) {
 	spike, errSpike := p.flowChart(r, traffic.Spike)
 	overload, errOverload := p.flowChart(r, traffic.Overload)
@@ -155,7 +155,7 @@ func (p *page) flowChart(r ruleFigures, pattern traffic.Pattern) (string, error)
 	return p.embed(pattern.Name+"-"+r.Name, c.Title, c)
 }
 
-// OvershootChart shows the most that each rule let through in one period.
+// OvershootChart shows the most that each rule admitted in one period.
 func (p *page) OvershootChart() (string, error) {
 	c := chart.Bar{
 		Title: fmt.Sprintf("The most let through in any %v, at a limit of %d", p.Traffic.Load.Per, p.Traffic.Load.Limit),

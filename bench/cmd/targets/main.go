@@ -1,4 +1,4 @@
-// Command targets prints how a raw benchmark file stands against each speed target.
+// Command targets prints whether a raw benchmark file meets each speed target.
 package main
 
 import (

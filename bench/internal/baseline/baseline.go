@@ -1,10 +1,11 @@
 // Package baseline holds two mutex limiters for each algorithm, to measure Sluice against.
 //
 // A Textbook limiter is a sync.Mutex, time.Now, and a float balance or a list, as tutorials write
-// it. A Tuned one is a mutex around Sluice's own clock and plain integers. From Textbook to Tuned
-// is what the clock and the arithmetic gain, and from Tuned to Sluice what being lock-free gains.
+// it. A Tuned one is a mutex around Sluice's own clock and plain integers. The difference between
+// the two is the gain from the clock and the arithmetic. The difference between Tuned and Sluice is
+// the gain from being lock-free.
 //
-// They are yardsticks: they check no input, and the Tuned ones round to whole nanoseconds.
+// They are only for comparison: they check no input, and the Tuned ones round to whole nanoseconds.
 package baseline
 
 import (
@@ -21,7 +22,7 @@ type Quota struct {
 	Slots int   // for a sliding window
 }
 
-// Rate returns the units a second.
+// Rate returns the rate in units a second.
 func (q Quota) Rate() float64 {
 	return float64(q.Limit) / q.Per.Seconds()
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// A baseline that did less than its algorithm asks would be an unfair yardstick.
+// A baseline that did less than its algorithm asks would make the comparison unfair.
 func TestBaselinesLimitAsTheirAlgorithmsDo(t *testing.T) {
 	q := Quota{Limit: 10, Per: time.Second, Burst: 10, Slots: 10}
 	moments := []time.Duration{0, 500 * time.Millisecond, time.Second, 1500 * time.Millisecond, time.Minute}
@@ -21,7 +21,7 @@ func TestBaselinesLimitAsTheirAlgorithmsDo(t *testing.T) {
 	)
 	for name, test := range map[string]struct {
 		build func() func() bool
-		want  []int // how many of a flood pass at each moment
+		want  []int // how many of a large burst of calls pass at each moment
 	}{
 		"textbook token":    {func() func() bool { return NewTextbookTokenBucket(q).Allow }, token},
 		"tuned token":       {func() func() bool { return NewTunedTokenBucket(q).Allow }, token},

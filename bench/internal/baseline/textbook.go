@@ -151,7 +151,7 @@ func (l *TextbookSlidingLog) Allow() bool {
 	return true
 }
 
-// TextbookWeightedWindow keeps two counts, and weighs the older with a float.
+// TextbookWeightedWindow keeps two counts, and multiplies the older by a float weight.
 type TextbookWeightedWindow struct {
 	mu                sync.Mutex
 	quota             Quota
@@ -168,7 +168,7 @@ func NewTextbookWeightedWindow(q Quota) *TextbookWeightedWindow {
 func (l *TextbookWeightedWindow) Allow() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	elapsed := time.Now().Sub(l.start) //nolint:staticcheck // time.Since is the quicker call, which tutorials miss
+	elapsed := time.Now().Sub(l.start) //nolint:staticcheck // tutorials write this, and not the faster time.Since
 	for ; elapsed >= l.quota.Per; elapsed -= l.quota.Per {
 		l.start, l.previous, l.current = l.start.Add(l.quota.Per), l.current, 0
 	}

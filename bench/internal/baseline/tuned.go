@@ -8,9 +8,9 @@ import (
 	"github.com/sluice/sluice/internal/clock"
 )
 
-// These read the clock before they lock, which is quicker under contention.
+// The tuned limiters read the clock before they lock, which is faster under contention.
 
-// TunedTokenBucket is GCRA: one integer, the time at which the bucket is as good as new.
+// TunedTokenBucket is GCRA: its one integer is the theoretical arrival time, at which the bucket is full again.
 type TunedTokenBucket struct {
 	mu              sync.Mutex
 	clock           fallback
@@ -35,7 +35,7 @@ func (l *TunedTokenBucket) Allow() bool {
 	return fits
 }
 
-// TunedLeakyBucket reads the clock under its lock: by an older time, the bucket would not be empty.
+// TunedLeakyBucket reads the clock under its lock. With an older reading, an empty bucket could seem not to be.
 type TunedLeakyBucket struct {
 	mu                sync.Mutex
 	clock             fallback
@@ -51,7 +51,7 @@ func NewTunedLeakyBucket(q Quota) *TunedLeakyBucket {
 func (l *TunedLeakyBucket) Allow() bool {
 	l.mu.Lock()
 	now := l.clock.orRead(clock.Scale(clock.Counter()))
-	// The CPU may read its counter before it has the lock, so a near miss needs a second look.
+	// The CPU may read its counter before it has the lock, so a narrow refusal reads the clock again.
 	if l.emptyAt > now && l.emptyAt-now < int64(time.Microsecond) {
 		now = int64(l.clock.clock.Ordered())
 	}
@@ -63,7 +63,7 @@ func (l *TunedLeakyBucket) Allow() bool {
 	return empty
 }
 
-// TunedFixedWindow divides only when the window turns.
+// TunedFixedWindow divides only when a window ends.
 type TunedFixedWindow struct {
 	mu         sync.Mutex
 	clock      fallback

@@ -8,21 +8,21 @@
 //	BenchmarkAllow/rule=token-bucket/path=admit/impl=sluice
 //
 // Ours is impl=sluice, or impl=sluice-VARIANT, and comes first. A baseline written here is
-// impl=mutex-VARIANT. A floor that limits nothing is impl=none, or impl=none-VARIANT. Any other
+// impl=mutex-VARIANT. A control with no limiter is impl=none, or impl=none-VARIANT. Any other
 // name is a peer. No name ends in a dash and digits, which benchstat would read as the cores.
 //
 // # The share admitted
 //
 // Every row that asks a limiter reports the share of calls admitted, in the unit admitted/op, and
-// fails if that is not the [Path] it claims. [Throughput] sees to it; a benchmark that runs its
+// fails if that is not the [Path] it claims. [Throughput] does both; a benchmark that runs its
 // own b.N loop calls [ReportAdmitted].
 //
 // # Sampling
 //
-// Package testing takes all of one row's samples back to back, so a noisy second lands on a single
-// implementation, and it collects the heap several times a sample, which takes longer than the
-// sample beside a million keys. [Compare] takes the rows' samples in turn instead, and prints them
-// in the same format. It obeys -bench, -benchtime, -count and -cpu.
+// Package testing takes all of one row's samples back to back, so a second of noise affects only one
+// implementation. It also collects garbage several times a sample, which with a million keys takes
+// longer than the sample. [Compare] interleaves the rows' samples instead, and prints them in the
+// same format. It obeys -bench, -benchtime, -count and -cpu.
 package harness
 
 import (
@@ -54,7 +54,7 @@ type Sample struct {
 	Metrics map[string]float64 // by unit
 }
 
-// Compare samples the rows in turn, -count times over, on each number of cores in -cpu.
+// Compare takes one sample of each row, and repeats that -count times, on each number of cores in -cpu.
 func Compare(b *testing.B, rows ...Row) {
 	b.Helper()
 	compare(b, cores(), rows)
@@ -82,9 +82,9 @@ func compare(b *testing.B, coreCounts []int, rows []Row) {
 	for i, row := range rows {
 		samplers[i] = row.Build()
 	}
-	runtime.GC() // or the first rows would pay for what building left behind
+	runtime.GC() // otherwise the first rows would be timed while the garbage of the set-up is collected
 
-	// A count such as -benchtime=1x is no duration, and gives the shortest sample.
+	// A count such as -benchtime=1x is not a duration, and gives the shortest sample.
 	length, _ := time.ParseDuration(testFlag("benchtime"))
 	count, _ := strconv.Atoi(testFlag("count"))
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))

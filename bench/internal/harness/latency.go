@@ -13,7 +13,7 @@ var Percentiles = []struct {
 }{{"p50-ns", 0.5}, {"p99-ns", 0.99}, {"p99.9-ns", 0.999}, {"p99.99-ns", 0.9999}, {"max-ns", 1}}
 
 // Latency times each of the calls numbered from 0, shared among the goroutines as in [Crowd], and
-// runs between after each. The times include one reading of the monotonic clock, and a call of the loop.
+// calls the function between after each. The times include one reading of the monotonic clock, and a call of the loop.
 func Latency(calls, goroutines int, want Path, between func(), build func() Loop) Sampler {
 	return func(time.Duration) (Sample, error) {
 		workers := max(goroutines, runtime.GOMAXPROCS(0))

@@ -18,14 +18,14 @@ const (
 // AdmittedUnit is the unit of the share of calls admitted, from 0 to 1.
 const AdmittedUnit = "admitted/op"
 
-// strayShare is the share of calls that may take the other path: a drained limiter still refills,
+// maxOtherShare is the share of calls that may take the other path: a drained limiter still refills,
 // and a leaky bucket refuses the second of two calls in the same nanosecond.
-const strayShare = 0.01
+const maxOtherShare = 0.01
 
 // share returns the share admitted, and an error if the calls did not take the path.
 func (p Path) share(admitted, calls int) (float64, error) {
 	share := float64(admitted) / float64(calls)
-	if (p == Admit && share >= 1-strayShare) || (p == Refuse && share <= strayShare) {
+	if (p == Admit && share >= 1-maxOtherShare) || (p == Refuse && share <= maxOtherShare) {
 		return share, nil
 	}
 	return share, fmt.Errorf("claims path=%s, but %d of %d calls were admitted", p, admitted, calls)

@@ -16,7 +16,7 @@ type Loop func(first, n int) (admitted int)
 // goroutines end a sample together.
 const batchLength = 100 * time.Microsecond
 
-// leastWarmUp lets the counter clock calibrate itself again, should the gap between rows have upset it.
+// leastWarmUp gives the cycle-counter clock time to recalibrate after the gap between two rows.
 const leastWarmUp = 2 * time.Millisecond
 
 // Throughput samples a loop on one goroutine for each core. Like b.RunParallel, it reports the
@@ -36,14 +36,14 @@ func Crowd(goroutines int, want Path, loop Loop) Sampler {
 				admitted += loop(first, batch)
 				calls += batch
 				if goroutines > procs {
-					runtime.Gosched() // or a sample would end before most of them had had a turn
+					runtime.Gosched() // otherwise a sample would end before most of the goroutines had run
 				}
 			}
 			return calls, admitted
 		})
 	}
 	return func(length time.Duration) (Sample, error) {
-		// The warm-up wins the caches back from the row before, and sizes the batch.
+		// The warm-up refills the CPU's caches after the previous row, and sets the size of a batch.
 		warmUp, _ := run(max(length/8, min(length, leastWarmUp)), 16)
 		perCall := warmUp.Metrics["ns/op"] * float64(max(goroutines, runtime.GOMAXPROCS(0)))
 		return run(length, 1+int(float64(batchLength)/max(perCall, 1)))
@@ -85,6 +85,6 @@ func measure(want Path, goroutines int, work func(worker int, start time.Time) (
 	total := int(calls.Load())
 	return want.record(Sample{Calls: total, Metrics: map[string]float64{
 		"ns/op":     float64(elapsed) / float64(total),
-		"allocs/op": float64((after.Mallocs - before.Mallocs) / uint64(total)), // whole, as -benchmem has it
+		"allocs/op": float64((after.Mallocs - before.Mallocs) / uint64(total)), // rounded down, as -benchmem does
 	}}, int(admitted.Load()))
 }

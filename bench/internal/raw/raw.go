@@ -159,17 +159,17 @@ func (w *Workload) Summary(impl, unit string) benchmath.Summary {
 // Median returns the median, or NaN if there is no sample.
 func (w *Workload) Median(impl, unit string) float64 { return w.Summary(impl, unit).Center }
 
-// Differ reports whether two implementations are told apart by the test that benchstat uses.
+// Differ reports whether two implementations differ significantly, by the test that benchstat uses.
 func (w *Workload) Differ(a, b, unit string) bool {
 	comparison := benchmath.AssumeNothing.Compare(w.sample(a, unit), w.sample(b, unit))
 	return comparison.P <= comparison.Alpha
 }
 
-// Least returns the implementation of the given kinds with the lowest median, or "" if there is none.
-func (w *Workload) Least(unit string, kinds ...Kind) string {
+// Least returns the implementation of the given groups with the lowest median, or "" if there is none.
+func (w *Workload) Least(unit string, groups ...Group) string {
 	best := ""
 	for _, impl := range w.Impls {
-		if slices.Contains(kinds, KindOf(impl)) && w.Samples(impl, unit) > 0 && (best == "" || w.Median(impl, unit) < w.Median(best, unit)) {
+		if slices.Contains(groups, GroupOf(impl)) && w.Samples(impl, unit) > 0 && (best == "" || w.Median(impl, unit) < w.Median(best, unit)) {
 			best = impl
 		}
 	}
@@ -181,26 +181,26 @@ func (w *Workload) Speedup(impl, than string) float64 {
 	return w.Median(than, Time) / w.Median(impl, Time)
 }
 
-// A Kind is whose an implementation is.
-type Kind int
+// A Group says whether an implementation is ours, a baseline, a peer, or a control with no limiter.
+type Group int
 
-// The kinds.
+// The groups.
 const (
-	Ours Kind = iota
+	Ours Group = iota
 	Baseline
-	Floor
+	Control
 	Peer
 )
 
-// KindOf tells an implementation's kind by its name.
-func KindOf(impl string) Kind {
+// GroupOf returns an implementation's group, which its name gives.
+func GroupOf(impl string) Group {
 	switch family, _, _ := strings.Cut(impl, "-"); family {
 	case "sluice":
 		return Ours
 	case "mutex":
 		return Baseline
 	case "none":
-		return Floor
+		return Control
 	}
 	return Peer
 }

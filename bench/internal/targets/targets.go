@@ -21,7 +21,7 @@ type Check struct {
 	Value   float64
 	Bound   float64
 	Unit    string
-	AtMost  bool // otherwise Bound is the least
+	AtMost  bool // whether Bound is an upper bound, and not a lower one
 }
 
 // Met reports whether the measurement reaches the target.
@@ -81,7 +81,7 @@ type checker struct {
 
 const fastestPeer = ""
 
-// faster takes a bound for one core and then for two. A bound of 0 is no target.
+// faster takes a bound for one core and then for two. A bound of 0 means that there is no target.
 func (c *checker) faster(work, workload, impl, than string, bounds ...float64) {
 	for i, bound := range bounds {
 		w := c.run.Find(workload, i+1)
@@ -151,7 +151,7 @@ func (c *checker) allocations() {
 		var counts []float64
 		for _, w := range c.run.Under(raw.DefaultClock, family) {
 			for _, impl := range w.Impls {
-				if raw.KindOf(impl) == raw.Ours {
+				if raw.GroupOf(impl) == raw.Ours {
 					counts = append(counts, w.Median(impl, "allocs/op"))
 				}
 			}

@@ -16,13 +16,14 @@ type suite struct {
 	dir    string
 	clock  string
 
-	// length is a sample's on two cores. It is 0 where the work is fixed instead.
+	// length is how long one sample lasts on two cores. It is 0 where a sample is a fixed amount of work.
 	length time.Duration
 
-	// everyCore says that the family runs on each number of cores. More cores then share the same time.
+	// everyCore says that the family runs on each number of cores. With more core counts, each
+	// sample is shorter, so that the total time stays the same.
 	everyCore bool
 
-	// quick picks the rows that run by default: patterns for the parts after the family, between spaces.
+	// quick picks the rows that run by default: patterns for the rest of the name, separated by spaces.
 	quick string
 }
 
@@ -67,8 +68,8 @@ type job struct {
 	cores   []int
 }
 
-// plan returns the jobs for a -bench pattern, or with no pattern, the quick rows.
-func plan(pattern string, cores []int) ([]job, error) {
+// selectJobs returns the jobs for a -bench pattern, or with no pattern, the quick rows.
+func selectJobs(pattern string, cores []int) ([]job, error) {
 	families, rows, _ := strings.Cut(pattern, "/")
 	for part := range strings.SplitSeq(pattern, "/") {
 		if _, err := regexp.Compile(part); err != nil {
@@ -79,7 +80,8 @@ func plan(pattern string, cores []int) ([]job, error) {
 	var jobs []job
 	for _, s := range suites {
 		picked := []string{rows}
-		// Filling the big tables again would take a minute, to show a clock's cost beside cache misses.
+		// The portable clock skips the big tables. Filling them again would take a minute, and their
+		// cache misses hide the cost of the clock.
 		if pattern == "" || rows == "" && s.clock == raw.PortableClock && s.family == "Keyed" {
 			picked = strings.Fields(s.quick)
 		}
@@ -104,7 +106,7 @@ func plan(pattern string, cores []int) ([]job, error) {
 	return jobs, nil
 }
 
-// benchFlag puts each part in brackets, or go test would split the whole pattern at a bar within one.
+// benchFlag puts each part in parentheses. Otherwise go test would split the whole pattern at a | inside a part.
 func benchFlag(family string, patterns []string) string {
 	whole := make([]string, len(patterns))
 	for i, pattern := range patterns {

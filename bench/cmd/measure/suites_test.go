@@ -34,7 +34,7 @@ func TestEveryFamilyHasASuiteAndEverySuiteAFamily(t *testing.T) {
 
 func TestMoreCoresTakeNoLonger(t *testing.T) {
 	budget := func(cores int) (timed time.Duration, fixed int) {
-		jobs, err := plan("", coreCounts(cores))
+		jobs, err := selectJobs("", coreCounts(cores))
 		require.NoError(t, err)
 		for _, j := range jobs {
 			assert.Equal(t, cores, slices.Max(j.cores))
@@ -54,13 +54,13 @@ func TestMoreCoresTakeNoLonger(t *testing.T) {
 }
 
 func TestAPatternPicksFamiliesAndThenRows(t *testing.T) {
-	jobs, err := plan("^Pace$/=1$|=1000$/uber", []int{1, 2})
+	jobs, err := selectJobs("^Pace$/=1$|=1000$/uber", []int{1, 2})
 	require.NoError(t, err)
 	require.Len(t, jobs, 1)
 	assert.Equal(t, "^BenchmarkPace$/(=1$|=1000$)/(uber)", jobs[0].pattern)
 
-	_, err = plan("nothing", []int{1})
+	_, err = selectJobs("nothing", []int{1})
 	require.ErrorContains(t, err, "The families are Allow, ")
-	_, err = plan("(", []int{1})
+	_, err = selectJobs("(", []int{1})
 	require.ErrorContains(t, err, "BENCH")
 }
