@@ -48,6 +48,10 @@ type Config struct {
 
 	// Undo checks [sluice.TakeWithUndo] too.
 	Undo bool
+
+	// ConvertsOnWrite is for a store whose SetRule leaves each key stored under its old rule until the key is
+	// next written. A key that is not written between two changes skips the rule between them.
+	ConvertsOnWrite bool
 }
 
 // Run runs the suite, as one subtest for each family of rules. It sets rapid's flags, so it must not

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/testkit/model"
 )
 
@@ -26,10 +28,13 @@ type timeline struct {
 	clock   *Clock
 	models  map[string]*bracket
 	story   strings.Builder // the calls so far, to reproduce a failure by
+
+	// Under Config.ConvertsOnWrite: for each key not written since the rule changed, what the store still holds.
+	unconverted map[string]bracket
 }
 
 func newTimeline(config Config, subject Subject, rule sluice.Rule, clock *Clock) *timeline {
-	l := &timeline{config: config, subject: subject, rule: rule, clock: clock, models: map[string]*bracket{}}
+	l := &timeline{config: config, subject: subject, rule: rule, clock: clock, models: map[string]*bracket{}, unconverted: map[string]bracket{}}
 	for _, key := range Keys {
 		l.models[key] = new(newBracket(rule, config))
 	}
@@ -77,6 +82,7 @@ func (l *timeline) decided(t *rapid.T, verb, key string, n int64, got sluice.Dec
 	after := before
 	if charges && got.Allowed {
 		b.charge(now, n)
+		l.wrote(key, n)
 		after = b.ask(now, 0)
 	}
 	require.NoError(t, checkDecision(got, before, after))
@@ -135,6 +141,7 @@ func (l *timeline) allow(t *rapid.T, key string) {
 	require.NoError(t, checkVerdict(got, immediate(before.lenient), immediate(before.strict)))
 	if got {
 		l.models[key].charge(l.clock.Now(), n)
+		l.wrote(key, n)
 	}
 }
 
@@ -146,6 +153,7 @@ func (l *timeline) wait(t *rapid.T, key string) {
 	switch {
 	case immediate(before.strict):
 		l.models[key].charge(l.clock.Now(), n)
+		l.wrote(key, n)
 	case n < 0 || n > model.Capacity(l.rule):
 		want = sluice.ErrNeverFits
 	default:
@@ -173,6 +181,9 @@ func (l *timeline) charge(t *rapid.T, key string) {
 	require.NoError(t, err)
 	l.tell("Charge(%q, %d) = %v", key, n, got)
 	*l.models[key] = charged
+	if model.Capacity(l.rule) > 0 {
+		l.wrote(key, n)
+	}
 	require.NoError(t, within("the wait", got, shortest, longest))
 	l.peek(t, key, 1)
 }
@@ -194,6 +205,7 @@ func (l *timeline) refund(t *rapid.T, key string) {
 	l.tell("Refund(%q, %d)", key, n)
 	require.NoError(t, l.subject.Store.Refund(t.Context(), key, n))
 	l.models[key].apply(func(s model.State) model.State { return s.Refund(l.clock.Now(), n) })
+	l.wrote(key, n)
 	l.peek(t, key, 1)
 }
 
@@ -201,6 +213,7 @@ func (l *timeline) reset(t *rapid.T, key string) {
 	l.tell("Reset(%q)", key)
 	require.NoError(t, l.subject.Store.Reset(t.Context(), key))
 	l.models[key].apply(model.State.Reset)
+	delete(l.unconverted, key)
 	l.peekEveryKey(t)
 }
 
@@ -211,6 +224,9 @@ func (l *timeline) setRule(t *rapid.T, _ string) {
 	l.tell("SetRule(%v) = %v", rule, err)
 	if !errors.Is(err, sluice.ErrInvalidRule) {
 		require.NoError(t, err)
+		if l.config.ConvertsOnWrite && !slices.Equal(statefulMembers(l.rule), statefulMembers(rule)) {
+			l.rewindToStored()
+		}
 		l.rule = rule
 		for _, b := range l.models {
 			b.apply(func(s model.State) model.State { return s.SetRule(l.clock.Now(), rule) })
@@ -220,6 +236,32 @@ func (l *timeline) setRule(t *rapid.T, _ string) {
 	if rapid.Bool().Draw(t, "looks") {
 		l.peekEveryKey(t)
 	}
+}
+
+// rewindToStored sets each key's model to the state of its last write, which the store converts from.
+func (l *timeline) rewindToStored() {
+	for key, b := range l.models {
+		if stored, ok := l.unconverted[key]; ok {
+			*b = stored
+		}
+		l.unconverted[key] = *b
+	}
+}
+
+// wrote records that n units were charged to key or refunded, which stores the key under the present rule.
+func (l *timeline) wrote(key string, n int64) {
+	if n > 0 && len(statefulMembers(l.rule)) > 0 {
+		delete(l.unconverted, key)
+	}
+}
+
+func statefulMembers(rule sluice.Rule) (specs []spec.Spec) {
+	for _, member := range spec.Members[sluice.All](rule) {
+		if s, _ := spec.Of(member); !s.Kind.Stateless() {
+			specs = append(specs, s)
+		}
+	}
+	return specs
 }
 
 // undo takes, lets time and other takes go by, and takes the first one back.
