@@ -5,10 +5,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/testkit/conformance"
 	"github.com/sluice/sluice/internal/testkit/model"
 	"github.com/sluice/sluice/internal/testkit/redistest"
@@ -16,36 +18,48 @@ import (
 )
 
 func hasWindow(rule sluice.Rule) bool {
-	return slices.ContainsFunc(model.Leaves(rule), func(leaf sluice.Rule) bool {
-		switch leaf.(type) {
-		case sluice.TokenBucket, sluice.LeakyBucket, sluice.Unlimited, sluice.Blocked:
-			return false
-		}
-		return true
+	return slices.ContainsFunc(spec.Members[sluice.All](rule), func(member sluice.Rule) bool {
+		s, _ := spec.Of(member)
+		return !s.Kind.Bucket && !s.Kind.Stateless()
 	})
 }
 
 func TestConformance(t *testing.T) {
 	client := newClient(t, redistest.Start(t))
 	conformance.Run(t, conformance.Config{
-		Resolution: time.Microsecond, Tolerance: time.Microsecond, Undo: true, Timelines: 25,
+		Resolution: time.Microsecond, Tolerance: time.Microsecond, Undo: true, ConvertsOnWrite: true, Timelines: 25,
 		New: func(rule sluice.Rule, clock *conformance.Clock) (conformance.Subject, error) {
 			l, err := redislimit.New(client, freshName(), rule, strict(redislimit.WithClock(clock.Now))...)
 			if err != nil {
 				return conformance.Subject{}, err
 			}
-			// A bucket's remembered refusal is exact in every field. A window's Remaining may be
-			// stale, so TestARememberedRefusalNeverChangesAVerdict checks those.
-			l.RememberRefusals(!hasWindow(rule))
-			return conformance.Subject{Store: l, SetRule: func(rule sluice.Rule) error {
-				if err := l.SetRule(rule); err != nil {
-					return err
-				}
-				l.RememberRefusals(!hasWindow(rule))
-				return nil
-			}}, nil
+			// A bucket's cached refusal is exact in every field. A window's Remaining may be
+			// stale, so TestACachedRefusalNeverChangesWhatPasses checks those.
+			l.CacheRefusals(!hasWindow(rule))
+			return conformance.Subject{
+				Store:  l,
+				Allow:  func(key string) bool { return sluice.Must(l.Allow(t.Context(), key)) },
+				AllowN: func(key string, n int64) bool { return sluice.Must(l.AllowN(t.Context(), key, n)) },
+				SetRule: func(rule sluice.Rule) error {
+					defer func() { l.CacheRefusals(!hasWindow(l.Rule())) }()
+					return l.SetRule(rule)
+				},
+			}, nil
 		},
 	})
+}
+
+func TestEveryStatefulKindIsServed(t *testing.T) {
+	server := redistest.Start(t)
+	_, frozen := stoppedClock()
+	for _, kind := range spec.Kinds() {
+		if kind.Stateless() {
+			continue
+		}
+		rule := spec.Spec{Kind: kind, Limit: 3, Per: time.Hour}.Rule().(sluice.Rule)
+		assert.Equal(t, 3, passes(t, open(t, server.URL(), kind.Name, rule, strict(frozen)...), "k", 5), kind.Name)
+		assert.Equal(t, kind.Code, server.Text("GET", "sluice:"+kind.Name+":k")[2], kind.Name)
+	}
 }
 
 // ceiled is the model's Decision on a clock that ticks in microseconds.
@@ -58,8 +72,8 @@ func ceiled(d sluice.Decision) sluice.Decision {
 	return d
 }
 
-// follow makes random calls, and requires each answer to be the model's exactly.
-func follow(t *rapid.T, l *redislimit.Limiter, clock *conformance.Clock, calls int, step time.Duration, cost *rapid.Generator[int64]) {
+// compareWithModel makes random calls, and requires each answer to be the model's exactly.
+func compareWithModel(t *rapid.T, l *redislimit.Limiter, clock *conformance.Clock, calls int, step time.Duration, cost *rapid.Generator[int64]) {
 	state := model.New(l.Rule())
 	for range calls {
 		n := cost.Draw(t, "n")
@@ -86,7 +100,7 @@ func follow(t *rapid.T, l *redislimit.Limiter, clock *conformance.Clock, calls i
 	}
 }
 
-func TestAPerOfNoWholeMicrosecondsDoesNotDrift(t *testing.T) {
+func TestAPerWithAFractionOfAMicrosecondDoesNotDrift(t *testing.T) {
 	server := redistest.Start(t)
 	client := newClient(t, server)
 	conformance.Check(t, 30, func(t *rapid.T) {
@@ -95,7 +109,7 @@ func TestAPerOfNoWholeMicrosecondsDoesNotDrift(t *testing.T) {
 		clock, option := stoppedClock()
 		l, err := redislimit.New(client, freshName(), rule, strict(option, redislimit.WithoutRefusalMemory())...)
 		require.NoError(t, err)
-		follow(t, l, clock, 40, per, rapid.Int64Range(1, 5))
+		compareWithModel(t, l, clock, 40, per, rapid.Int64Range(1, 5))
 	})
 }
 
@@ -112,7 +126,7 @@ func TestLongQueuesMatchTheModel(t *testing.T) {
 				clock.Advance(ms)
 				return rapid.SampledFrom([]int64{1, 1, 1, 2, 1, 1, 3, 1, 1, 1, 90}).Draw(t, "n")
 			})
-			follow(t, l, clock, 550, ms, steady)
+			compareWithModel(t, l, clock, 550, ms, steady)
 		})
 	}
 }

@@ -32,13 +32,13 @@ func TestMachinesOnTwoRulesPassNoMoreThanTheLarger(t *testing.T) {
 	for _, larger := range conformance.SixRules(20, time.Minute) {
 		for _, smaller := range conformance.SixRules(6, time.Minute) {
 			name := freshName()
-			old, young := open(t, url, name, larger, opts...), open(t, url, name, smaller, opts...)
-			var byOld, byYoung int
+			old, updated := open(t, url, name, larger, opts...), open(t, url, name, smaller, opts...)
+			var byOld, byUpdated int
 			for range 25 {
 				byOld += passes(t, old, "k", 1)
-				byYoung += passes(t, young, "k", 1)
+				byUpdated += passes(t, updated, "k", 1)
 			}
-			assert.Equal(t, [2]int{17, 3}, [2]int{byOld, byYoung}, "%v beside %v", larger, smaller)
+			assert.Equal(t, [2]int{17, 3}, [2]int{byOld, byUpdated}, "%v beside %v", larger, smaller)
 		}
 	}
 }
@@ -50,18 +50,35 @@ func TestARefusalUnderASlowerRuleKeepsTheKeyAlive(t *testing.T) {
 	assert.InDelta(t, day.Milliseconds(), server.Int("PTTL", storedKey), 60_000)
 }
 
-func TestAnIdleKeyGoesThroughEveryRuleThatItMissed(t *testing.T) {
+func TestAKeyThatMissedSeveralRulesIsConvertedOnce(t *testing.T) {
 	server := redistest.Start(t)
 	clock, option := stoppedClock()
-	writer, changer := machine(t, server, slow(10), option), machine(t, server, slow(10), option)
-	take(t, writer, "k", 8)
-	clock.Advance(time.Microsecond)
-	require.NoError(t, changer.SetRule(slow(3)))
-	require.NoError(t, changer.SetRule(slow(10)))
-	clock.Advance(time.Microsecond)
-	assert.EqualValues(t, 6, take(t, changer, "k", 1).Remaining)
-	assert.EqualValues(t, 5, take(t, writer, "k", 1).Remaining)
-	assert.EqualValues(t, 4, take(t, changer, "k", 1).Remaining, "the change was applied twice")
+	l := machine(t, server, slow(10), option)
+	take(t, l, "unused", 8)
+	take(t, l, "used", 8)
+
+	require.NoError(t, l.SetRule(slow(3)))
+	require.NoError(t, l.Refund(t.Context(), "used", 1))
+	clock.Advance(time.Hour)
+	require.NoError(t, l.SetRule(bucket(2, time.Hour, 20)))
+	clock.Advance(30 * time.Minute)
+
+	// Each key regained one unit before the last change, and one since.
+	assert.EqualValues(t, 20-6, peek(t, l, "unused", 1).Remaining, "it was never cut to the Burst of 3")
+	assert.EqualValues(t, 20, peek(t, l, "used", 1).Remaining)
+	assert.EqualValues(t, 20-7, take(t, l, "unused", 1).Remaining)
+	assert.EqualValues(t, 20-8, take(t, l, "unused", 1).Remaining)
+}
+
+func TestARuleThatIsChangedAndChangedBackLeavesAnUnusedKeyAlone(t *testing.T) {
+	_, frozen := stoppedClock()
+	l := machine(t, redistest.Start(t), slow(10), frozen)
+	take(t, l, "k", 8)
+	for _, between := range []sluice.Rule{slow(3), sluice.Unlimited{}} {
+		require.NoError(t, l.SetRule(between))
+		require.NoError(t, l.SetRule(slow(10)))
+		assert.EqualValues(t, 2, peek(t, l, "k", 1).Remaining, between)
+	}
 }
 
 func TestALongLogSurvivesAChangeOfLimit(t *testing.T) {

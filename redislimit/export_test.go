@@ -7,14 +7,14 @@ import (
 )
 
 // WithClock has the script take the time from now, and not from the server.
-func WithClock(now func() time.Time) Option { return func(c *config) { c.clock = now } }
+func WithClock(now func() time.Time) Option { return func(c *config) { c.testClock = now } }
 
-// RememberRefusals turns the memory of refusals on or off. No call may be under way.
-func (l *Limiter) RememberRefusals(on bool) {
+// CacheRefusals turns the cache of refusals on or off. No call may be in flight.
+func (l *Limiter) CacheRefusals(on bool) {
 	if !on {
 		l.refusals = nil
 	} else if l.refusals == nil {
-		l.refusals = newRefusals()
+		l.refusals = newRefusalCache()
 	}
 }
 

@@ -1,8 +1,12 @@
 package redislimit_test
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
+	"regexp"
+	"runtime/pprof"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -78,7 +82,7 @@ func peek(t *testing.T, store sluice.Store, key string, n int64) sluice.Decision
 	return d
 }
 
-// passes returns how many of so many calls in a row are allowed.
+// passes returns how many of the given number of calls are allowed.
 func passes(t *testing.T, store sluice.Store, key string, calls int) (passed int) {
 	t.Helper()
 	for range calls {
@@ -87,6 +91,47 @@ func passes(t *testing.T, store sluice.Store, key string, calls int) (passed int
 		}
 	}
 	return passed
+}
+
+// allows is passes, by Allow.
+func allows(t *testing.T, store allower, key string, calls int) (passed int) {
+	t.Helper()
+	for range calls {
+		allowed, err := store.Allow(t.Context(), key)
+		require.NoError(t, err)
+		if allowed {
+			passed++
+		}
+	}
+	return passed
+}
+
+type allower interface {
+	Allow(ctx context.Context, key string) (bool, error)
+}
+
+// Patterns for the stacks of goroutines.
+var (
+	asleepInTheGate = regexp.MustCompile(`\[select.*\]:\n.*/internal/gate\.`)
+	awaitingRedis   = regexp.MustCompile(`\[select.*\]:\n.*/internal/conn\.Pending\.Await`)
+	readingASocket  = regexp.MustCompile(`valkey-go\.\(\*pipe\)\._background\(`)
+)
+
+// goroutines counts those of the whole process whose stacks match, so its test must not be parallel.
+func goroutines(t *testing.T, stack *regexp.Regexp) int {
+	t.Helper()
+	var stacks strings.Builder
+	require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 2))
+	return len(stack.FindAllString(stacks.String(), -1))
+}
+
+// inFlight starts a call to a frozen server, and returns once the call has been sent.
+func inFlight(t *testing.T, call func() error) <-chan error {
+	t.Helper()
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	redistest.Await(t, "the call is in flight", func() bool { return goroutines(t, awaitingRedis) > 0 })
+	return result
 }
 
 func bucket(limit int64, per time.Duration, burst int64) sluice.Rule {

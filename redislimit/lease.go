@@ -5,25 +5,23 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/word"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// A lease is units of a TokenBucket that Redis has been paid for, and that this process may spend.
+// A lease is units of a TokenBucket that were charged in Redis in advance, and that this process may spend.
 //
 // Layout: one word, left, which is the units unspent, or leaseClosed. All else is immutable.
 // Invariant: spent + left + what close returned = granted. Redis charged the whole grant before the
-// lease was published, so no unit passes unpaid, and none is both spent and given back.
+// lease was published, so no unit passes uncharged, and none is both spent and given back.
 // A spend or a put-back takes effect at its CAS, and close at its swap. Closed is final.
-// ABA cannot harm: left may return to an earlier value by a put-back, but a CAS depends on nothing
+// ABA does no harm: left may return to an earlier value by a put-back, but a CAS depends on nothing
 // but that value, and a word belongs to one lease for ever.
 type lease struct {
-	plan     *plan
-	id       string
-	reply    reply // to the charge that bought it
+	charge   call // the take that Redis doubled to make the lease
 	granted  int64
-	unit     int64 // the n of the request that bought it
 	received time.Duration
 
-	// How the bucket stood after the grant.
+	// The bucket's state after the grant.
 	remaining  int64
 	resetAfter time.Duration
 
@@ -38,9 +36,9 @@ const (
 	leaseTerm = 100 * time.Millisecond
 )
 
-// covers reports whether the lease is in force for the plan.
-func (l *lease) covers(p *plan, now time.Duration) bool {
-	return l != nil && now-l.received < leaseTerm && l.plan.sameAs(p)
+// valid reports whether the lease, which may be nil, can be spent under the rule.
+func (l *lease) valid(rule *script.Rule, now time.Duration) bool {
+	return l != nil && now-l.received < leaseTerm && l.charge.rule.Same(rule)
 }
 
 // spend takes n units, which is positive, and returns how many are left.

@@ -33,12 +33,14 @@ func TestAQuietKeyIsAsExactWithLeases(t *testing.T) {
 
 func TestAHotKeyIsServedLocally(t *testing.T) {
 	server := redistest.Start(t)
-	l := machine(t, server, bucket(1e9, time.Second, 0), leasing)
-	assert.Equal(t, 50_000, passes(t, l, "k", 50_000))
+	_, frozen := stoppedClock()
+	l := machine(t, server, bucket(1e9, time.Second, 0), frozen, leasing)
+	assert.Equal(t, 25_000, passes(t, l, "k", 25_000))
+	assert.Equal(t, 25_000, allows(t, l, "k", 25_000))
 	assert.Less(t, server.ScriptCalls(), 500)
 }
 
-func TestALeasedTakeAndARememberedRefusalDoNotAllocate(t *testing.T) {
+func TestALeasedTakeAndACachedRefusalDoNotAllocate(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
 	l, ctx := machine(t, server, bucket(1, time.Minute, 1e6), frozen, leasing), t.Context()
@@ -46,10 +48,11 @@ func TestALeasedTakeAndARememberedRefusalDoNotAllocate(t *testing.T) {
 	take(t, l, "drained", 1e6)
 	for _, key := range []string{"hot", "drained"} {
 		assert.Zero(t, testing.AllocsPerRun(2000, func() { _, _ = l.Take(ctx, key, 1) }), key)
+		assert.Zero(t, testing.AllocsPerRun(2000, func() { _, _ = l.Allow(ctx, key) }), key)
 	}
 }
 
-func TestACrowdSpendsEveryUnitOnceAndSharesItsRenewals(t *testing.T) {
+func TestManyCallersSpendEveryUnitOnceAndShareRenewals(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
 	const burst = 50_000
@@ -104,7 +107,7 @@ func TestAHotKeyOverItsLimitStillCostsFewCalls(t *testing.T) {
 	assert.Less(t, server.ScriptCalls(), passed/20)
 }
 
-// heat makes a key hot, and returns how many units that spent. Some more are out on lease.
+// heat makes a key hot, and returns how many units that spent. Some more are leased.
 func heat(t *testing.T, l *redislimit.Limiter) int64 {
 	t.Helper()
 	return int64(passes(t, l, "k", 300))

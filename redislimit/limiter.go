@@ -1,9 +1,9 @@
-// Package redislimit holds one limit across many machines, on Redis 6.2 or later, or Valkey: a single
+// Package redislimit enforces one limit across many machines, on Redis 6.2 or later, or Valkey: a single
 // server, Sentinel or Cluster.
 //
 // A [Limiter] is a [sluice.Store]. Every rule means what it does in memory, to the microsecond. A
 // decision is one atomic script call on the server's clock, so the machines' own clocks do not matter.
-// It costs a round trip, unless it repeats a refusal or is served by a lease ([WithLeases]).
+// It costs a round trip, unless a cached refusal or a lease ([WithLeases]) answers it.
 //
 // A call waits for Redis for at most its timeout. While Redis is unavailable a [FailurePolicy] answers,
 // by default from local memory, and the limiter returns to Redis by itself.
@@ -19,6 +19,8 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/redislimit/internal/conn"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 // Limiter applies one rule to every key. Limiters of one name on one Redis share their keys, and
@@ -26,10 +28,9 @@ import (
 type Limiter struct {
 	*store
 
-	plan     atomic.Pointer[plan]
-	changing sync.Mutex
+	rule     atomic.Pointer[script.Rule]
+	changing sync.Mutex            // held by SetRule
 	keyed    *sluice.Keyed[string] // the fallback
-	machines int
 }
 
 var _ sluice.Undoer = (*Limiter)(nil)
@@ -39,11 +40,7 @@ var _ sluice.Undoer = (*Limiter)(nil)
 // The client's ConnLifetime must be 0, as it is by default: with it set, the client can send a
 // charge twice.
 func New(client valkey.Client, name string, rule sluice.Rule, opts ...Option) (*Limiter, error) {
-	s, c, err := onClient(client, name, opts)
-	if err != nil {
-		return nil, err
-	}
-	return newLimiter(s, c, rule)
+	return newLimiter(borrow(client), name, rule, opts)
 }
 
 // Open is [New] with a client of its own, which connects at the first call, so a service can start
@@ -53,77 +50,78 @@ func New(client valkey.Client, name string, rule sluice.Rule, opts ...Option) (*
 //	rediss://host?addr=host2&addr=host3     a cluster, with TLS
 //	redis://:password@sentinel1:26379?addr=sentinel2:26379&master_set=main&sentinel_password=other
 func Open(url, name string, rule sluice.Rule, opts ...Option) (*Limiter, error) {
-	s, c, err := onURL(url, name, opts)
+	return newLimiter(dial(url), name, rule, opts)
+}
+
+// A clientSource makes a store's client, once the options have been read.
+type clientSource func(*config) (conn.Client, error)
+
+func borrow(client valkey.Client) clientSource {
+	return func(c *config) (conn.Client, error) {
+		switch {
+		case client == nil:
+			return nil, errors.New("redislimit: the client is nil")
+		case c.adjustClient != nil:
+			return nil, errors.New("redislimit: WithClientOptions needs Open: the client is already made")
+		}
+		return conn.Borrow(client), nil
+	}
+}
+
+func dial(url string) clientSource {
+	return func(c *config) (conn.Client, error) { return conn.Open(url, c.timeout, c.adjustClient) }
+}
+
+func newLimiter(source clientSource, name string, rule sluice.Rule, opts []Option) (*Limiter, error) {
+	s, err := newStore(source, name, opts)
 	if err != nil {
 		return nil, err
 	}
-	return newLimiter(s, c, rule)
-}
-
-func onClient(client valkey.Client, name string, opts []Option) (*store, *config, error) {
-	c, err := newConfig(opts)
-	switch {
-	case err != nil:
-		return nil, nil, err
-	case client == nil:
-		return nil, nil, errors.New("redislimit: the client is nil")
-	case c.adjustClient != nil:
-		return nil, nil, errors.New("redislimit: WithClientOptions needs Open: the client is already made")
-	}
-	s, err := newStore(borrowed{client}, name, c)
-	return s, c, err
-}
-
-func onURL(url, name string, opts []Option) (*store, *config, error) {
-	c, err := newConfig(opts)
-	if err != nil {
-		return nil, nil, err
-	}
-	to, err := newDialer(url, c)
-	if err != nil {
-		return nil, nil, err
-	}
-	s, err := newStore(to, name, c)
-	return s, c, err
-}
-
-func newLimiter(s *store, c *config, rule sluice.Rule) (*Limiter, error) {
-	p, err := newPlan(rule, nil, s.now())
+	compiled, err := script.Compile(rule, s.clock.Now())
 	if err != nil {
 		return nil, err
 	}
-	if c.leases && !p.isTokenBucket() {
+	if s.withLeases && !compiled.IsTokenBucket() {
 		return nil, fmt.Errorf("%w: %v: WithLeases needs a TokenBucket", sluice.ErrInvalidRule, rule)
 	}
-	l := &Limiter{store: s, machines: c.machines}
-	if l.keyed, err = sluice.NewKeyed[string](shareOf(p.rule, c.machines), c.maxKeys, c.ruleTTL); err != nil {
+	l := &Limiter{store: s}
+	if l.keyed, err = sluice.NewKeyed[string](shareOf(rule, s.machines), s.forFallback...); err != nil {
 		return nil, err
 	}
-	l.plan.Store(p)
-	s.local = sluice.AsStore(l.keyed)
-	s.planFor = func(context.Context, string) (*plan, error) { return l.plan.Load(), nil }
+	l.rule.Store(compiled)
+	s.fallback = keyedFallback{sluice.AsStore(l.keyed).(sluice.Undoer), l.keyed}
+	s.ruleOf = func(context.Context, string) (*script.Rule, error) { return l.rule.Load(), nil }
 	return l, nil
 }
 
-// Rule returns the rule in force on this machine.
-func (l *Limiter) Rule() sluice.Rule {
-	return mapLeaves(l.plan.Load().rule, func(leaf sluice.Rule) sluice.Rule { return leaf })
+// keyedFallback gives a Keyed the signatures of a fallback.
+type keyedFallback struct {
+	sluice.Undoer
+	keyed *sluice.Keyed[string]
 }
 
+func (f keyedFallback) AllowN(_ context.Context, key string, n int64) (bool, error) {
+	return f.keyed.AllowN(key, n), nil
+}
+
+// Rule returns the rule in force on this machine.
+func (l *Limiter) Rule() sluice.Rule { return l.rule.Load().Source() }
+
 // SetRule changes the rule on this machine, and carries over what each key has used, as
-// [sluice.Limiter.SetRule] does. It does not call Redis: a key is carried over when it is next used.
-// Leases rest while the rule is no TokenBucket.
+// [sluice.Limiter.SetRule] does. It does not call Redis. A key is converted when it is next used, straight
+// from the rule that it was stored under, however many changes it missed. Leases are not used while the
+// rule is not a TokenBucket.
 func (l *Limiter) SetRule(rule sluice.Rule) error {
 	l.changing.Lock()
 	defer l.changing.Unlock()
-	p, err := newPlan(rule, l.plan.Load(), l.now())
+	compiled, err := l.rule.Load().Next(rule, l.clock.Now())
 	if err != nil {
 		return err
 	}
-	if err := l.keyed.SetRule(shareOf(p.rule, l.machines)); err != nil {
+	if err := l.keyed.SetRule(shareOf(rule, l.machines)); err != nil {
 		return err
 	}
-	l.plan.Store(p)
-	l.wakeAll()
+	l.rule.Store(compiled)
+	l.waiters.WakeAll()
 	return nil
 }

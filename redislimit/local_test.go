@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"encoding/binary"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -11,37 +12,40 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 func TestATableIsBoundedAndKeepsWhatIsLive(t *testing.T) {
 	tab := newTable[int]()
-	hold := func(id string, now time.Duration) *int { return tab.hold(tab.setOf(id), id, now, now+time.Second) }
-	*hold("first", 0) = 7
+	add := func(id string, now time.Duration) *int { return tab.getOrAdd(id, now, now+time.Second) }
+	*add("first", 0) = 7
 	for i := range 10 * tableSets * tableWays {
-		hold(strconv.Itoa(i), 0)
+		add(strconv.Itoa(i), 0)
 	}
 	held := 0
-	for range tab.values() {
+	for range tab.values {
 		held++
 	}
 	assert.Equal(t, tableSets*tableWays, held)
-	assert.Equal(t, 7, *tab.find(tab.setOf("first"), "first"))
-	assert.Nil(t, hold("late", time.Second-1))
-	assert.NotNil(t, hold("late", time.Second))
+	first, _ := tab.get("first")
+	assert.Equal(t, 7, *first)
+	assert.Nil(t, add("late", time.Second-1))
+	assert.NotNil(t, add("late", time.Second))
 }
 
-func TestARefusalOnItsWayDuringARefundIsVoid(t *testing.T) {
-	p := sluice.Must(newPlan(sluice.FixedWindow{Limit: 1, Per: time.Hour}, nil, 0))
-	refused := reply(appendNumbers([]byte{0}, 1, 0, 1, 5e6, 5e6))
+func TestARefusalInFlightDuringARefundIsNotUsed(t *testing.T) {
+	rule := sluice.Must(script.Compile(sluice.FixedWindow{Limit: 1, Per: time.Hour}, 0))
+	c := &call{Request: script.Request{Verb: script.Take, N: 1}, rule: rule, id: "k"}
+	refused := script.Reply(sluice.Must(binary.Append([]byte{0}, binary.LittleEndian, []float64{1, 0, 1, 5e6, 5e6})))
 	for _, refunded := range []bool{false, true} {
-		memory := newRefusals()
-		_, ticket, _ := memory.recall(p, "k", &request{n: 1}, 0)
+		cache := newRefusalCache()
+		miss, _ := cache.lookup(c, 0, new(sluice.Decision))
 		if refunded {
-			memory.void("k")
+			cache.invalidate("k")
 		}
-		memory.remember(ticket, p, "k", 1, refused, 0, 0)
-		_, _, known := memory.recall(p, "k", &request{n: 1}, 0)
-		assert.Equal(t, !refunded, known)
+		cache.add(c, miss, refused, 0, 0)
+		_, hit := cache.lookup(c, 0, new(sluice.Decision))
+		assert.Equal(t, !refunded, hit)
 	}
 }
 

@@ -28,7 +28,6 @@ func TestBadInputIsNamed(t *testing.T) {
 		"WithFailurePolicy": {redislimit.WithFailurePolicy(9)},
 		"at least 1":        {redislimit.WithFallbackShare(0)},
 		"FallBack":          {redislimit.WithFallbackShare(2), redislimit.WithFailurePolicy(redislimit.AdmitAll)},
-		"option is nil":     {nil},
 		"TokenBucket":       {leasing},
 		"ConnLifetime":      {redislimit.WithClientOptions(func(o *valkey.ClientOption) { o.ConnLifetime = time.Hour })},
 		"WithMaxKeys":       {redislimit.WithMaxKeys(-1)},
@@ -55,6 +54,14 @@ func TestBadInputIsNamed(t *testing.T) {
 	assert.Equal(t, slow(1), l.Rule())
 }
 
+func TestANilOptionIsIgnored(t *testing.T) {
+	url := redistest.Start(t).URL()
+	assert.Equal(t, 1, passes(t, open(t, url, "test", slow(1), append([]redislimit.Option{nil}, strict()...)...), "a", 2))
+	var table customers
+	table.rules.Store("b", slow(1))
+	assert.Equal(t, 1, passes(t, table.open(t, url, strict(nil)...), "b", 2))
+}
+
 func TestNoErrorAboutAURLShowsItsPassword(t *testing.T) {
 	for _, url := range []string{
 		"redis://:s3cret@127.0.0.1:port", "redis://u:s3cret@127.0.0.1/db", "http://:s3cret@127.0.0.1", "u:s3cret@127.0.0.1",
@@ -68,7 +75,7 @@ func TestNoErrorAboutAURLShowsItsPassword(t *testing.T) {
 	}
 }
 
-func requireFault(t *testing.T, url, want string, opts ...redislimit.Option) {
+func requirePermanentError(t *testing.T, url, want string, opts ...redislimit.Option) {
 	t.Helper()
 	l := open(t, url, "test", slow(1), append(opts, redislimit.WithTimeout(20*time.Second))...)
 	for range 2 {
@@ -80,15 +87,15 @@ func requireFault(t *testing.T, url, want string, opts ...redislimit.Option) {
 	require.Zero(t, l.Outages())
 }
 
-func TestAWrongPasswordIsAnErrorAndNoOutage(t *testing.T) {
+func TestAWrongPasswordIsAnErrorAndNotAnOutage(t *testing.T) {
 	server := redistest.Start(t, "requirepass s3cret/@")
-	requireFault(t, "redis://:s3cret@"+server.Addr, "WRONGPASS")
-	requireFault(t, server.URL(), "NOAUTH")
+	requirePermanentError(t, "redis://:s3cret@"+server.Addr, "WRONGPASS")
+	requirePermanentError(t, server.URL(), "NOAUTH")
 	assert.Equal(t, 1, passes(t, open(t, "redis://:s3cret%2F%40@"+server.Addr+"/3", "test", slow(1), strict()...), "k", 2))
 
 	echoing := redistest.Start(t, `rename-command AUTH ""`)
-	requireFault(t, "redis://:"+strings.Repeat("s3cret", 30)+"@"+echoing.Addr+"?protocol=2", "unknown command")
-	requireFault(t, echoing.URL()+"?protocol=2", "unknown command", redislimit.WithClientOptions(func(o *valkey.ClientOption) {
+	requirePermanentError(t, "redis://:"+strings.Repeat("s3cret", 30)+"@"+echoing.Addr+"?protocol=2", "unknown command")
+	requirePermanentError(t, echoing.URL()+"?protocol=2", "unknown command", redislimit.WithClientOptions(func(o *valkey.ClientOption) {
 		o.AuthCredentialsFn = func(valkey.AuthCredentialsContext) (valkey.AuthCredentials, error) {
 			return valkey.AuthCredentials{Password: "s3cret"}, nil
 		}
@@ -97,19 +104,12 @@ func TestAWrongPasswordIsAnErrorAndNoOutage(t *testing.T) {
 
 func TestCloseDoesNotWaitForAFrozenServer(t *testing.T) {
 	server := redistest.Start(t)
-	l := open(t, server.URL(), "test", slow(1), redislimit.WithTimeout(20*time.Second), redislimit.WithFailurePolicy(redislimit.AdmitAll))
+	l := open(t, server.URL(), "test", slow(1), redislimit.WithTimeout(time.Hour), redislimit.WithFailurePolicy(redislimit.AdmitAll))
 	take(t, l, "k", 1)
 	server.Freeze()
-	inFlight := make(chan error)
-	go func() {
-		_, err := l.Take(t.Context(), "k", 1)
-		inFlight <- err
-	}()
-	time.Sleep(20 * ms)
-	start := time.Now()
+	result := inFlight(t, func() error { return errorOf(l.Take(t.Context(), "k", 1)) })
 	require.NoError(t, l.Close())
-	assert.Less(t, time.Since(start), slack)
-	require.ErrorIs(t, <-inFlight, redislimit.ErrClosed)
+	require.ErrorIs(t, <-result, redislimit.ErrClosed)
 }
 
 // behindTLS puts TLS in front of a server, which may have been built without it.
@@ -138,7 +138,7 @@ func behindTLS(t *testing.T, server *redistest.Server) (url string, authority *x
 
 func TestTLS(t *testing.T) {
 	url, authority := behindTLS(t, redistest.Start(t))
-	requireFault(t, url, "certificate")
+	requirePermanentError(t, url, "certificate")
 	trusting := redislimit.WithClientOptions(func(o *valkey.ClientOption) { o.TLSConfig.RootCAs = authority })
 	assert.Equal(t, 1, passes(t, open(t, url, "test", slow(1), strict(trusting)...), "k", 2))
 }
@@ -161,7 +161,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 	require.NoError(t, l.Reset(t.Context(), "k"))
 
 	server.Do("ACL", "SETUSER", "limiter", "-evalsha")
-	requireFault(t, url, "NOPERM")
+	requirePermanentError(t, url, "NOPERM")
 }
 
 func TestOpenConnectsLazilyAndCloseDisconnects(t *testing.T) {

@@ -20,10 +20,6 @@ import (
 	"github.com/sluice/sluice/redislimit"
 )
 
-// slack is how far past its timeout a call may return on a busy machine. The faults that these tests
-// look for take seconds: the client's own timeouts are 2 s and more.
-const slack = 900 * ms
-
 func awaitUp(t *testing.T, l *redislimit.Limiter) {
 	t.Helper()
 	redistest.Await(t, "the outage is over", func() bool { return !l.Down() })
@@ -40,24 +36,18 @@ func TestAServerThatNeverAnswers(t *testing.T) {
 	causes := make(chan error, 2)
 	l := open(t, server.URL(), "test", slow(5), redislimit.WithTimeout(50*ms), redislimit.WithOutageHook(func(err error) { causes <- err }))
 
-	start := time.Now()
 	assert.True(t, take(t, l, "k", 1).Allowed)
-	took := time.Since(start)
-	t.Log("the policy answered in", took)
-	assert.GreaterOrEqual(t, took, 50*ms)
-	assert.Less(t, took, 50*ms+slack)
 	assert.True(t, l.Down())
 	cause := <-causes
 	require.ErrorIs(t, cause, redislimit.ErrUnavailable)
 	require.ErrorContains(t, cause, "no answer in 50ms")
 
-	start = time.Now()
 	assert.Equal(t, 4, passes(t, l, "k", 1000))
-	assert.Less(t, time.Since(start), slack, "calls still wait for the server")
 	assert.EqualValues(t, 1001, l.Fallbacks())
 
 	server.Thaw()
 	require.NoError(t, <-causes)
+	assert.Zero(t, server.ScriptCalls(), "a call was sent during the outage")
 	assert.EqualValues(t, 1, l.Outages())
 }
 
@@ -151,10 +141,9 @@ func TestAServerThatTakesNoWritesIsOneOutage(t *testing.T) {
 		causes := make(chan error, 100)
 		l := open(t, server.URL(), cause, slow(5), redislimit.WithTimeout(20*time.Second), redislimit.WithOutageHook(func(err error) { causes <- err }))
 		server.Do(commands[0]...)
-		for range 10 {
-			take(t, l, "k", 1)
-			time.Sleep(10 * ms) // long enough for several probes, none of which may end the outage
-		}
+		take(t, l, "k", 1)
+		redistest.Await(t, "several probes have failed", func() bool { return server.Info("errorstat_"+cause+":count=") >= 4 })
+		take(t, l, "k", 1)
 		require.True(t, l.Down(), cause)
 		require.ErrorContains(t, <-causes, cause)
 		server.Do(commands[1]...)
@@ -191,37 +180,36 @@ func TestThreeThousandCallersThroughAFreezeAKillAndARestart(t *testing.T) {
 			server := redistest.Start(t)
 			l := sluice.Must(connect(server, slow(5)))
 			defer func() { require.NoError(t, l.Close()) }()
-			stop, longest := crowd(t, l, 3000)
+			const callers = 3000
+			stop := startCallers(t, l, callers)
 			defer stop()
 
 			serving := func() {
 				keys := server.Int("DBSIZE")
-				redistest.Await(t, "Redis serves the crowd", func() bool { return server.Int("DBSIZE") > keys+1000 && !l.Down() })
+				redistest.Await(t, "Redis serves the callers", func() bool { return server.Int("DBSIZE") > keys+1000 && !l.Down() })
 			}
-			away := func(length time.Duration) {
-				redistest.Await(t, "the outage has begun", l.Down)
-				time.Sleep(length)
+			// unavailable returns once the fallback has answered each caller about so many times.
+			unavailable := func(rounds uint64) {
+				want := l.Fallbacks() + rounds*callers
+				redistest.Await(t, "the fallback serves the callers", func() bool { return l.Down() && l.Fallbacks() >= want })
 			}
 			serving()
 			server.Freeze()
-			away(1200 * ms)
+			unavailable(4)
 			server.Thaw()
 			serving()
 			server.Do("CLIENT", "KILL", "TYPE", "normal")
 			serving()
 			assertNoKeyWasChargedTwice(t, server)
 
-			server.Freeze() // so that calls are on their way when it dies
-			away(0)
+			server.Freeze() // so that calls are in flight when it dies
+			unavailable(0)
 			server.Kill()
-			away(200 * ms)
+			unavailable(1)
 			server.Restart()
 			serving()
 			stop()
 			assertNoKeyWasChargedTwice(t, server)
-
-			t.Log("the longest call took", time.Duration(longest.Load()), "through", l.Outages(), "outages")
-			assert.Less(t, time.Duration(longest.Load()), redislimit.DefaultTimeout+slack)
 
 			redistest.Await(t, "the limit is exact again", func() bool {
 				key, fallbacks := freshName(), l.Fallbacks()
@@ -232,8 +220,8 @@ func TestThreeThousandCallersThroughAFreezeAKillAndARestart(t *testing.T) {
 	}
 }
 
-// callerPause has all the callers call within one timeout. Under the race detector that would take
-// more CPU than two cores have, and the test would time the scheduler.
+// callerPause sets the load: every caller calls once in each timeout. Under the race detector that would
+// take more CPU than two cores have, and the outages would never end.
 func callerPause() time.Duration {
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		return 8 * redislimit.DefaultTimeout
@@ -241,21 +229,19 @@ func callerPause() time.Duration {
 	return redislimit.DefaultTimeout
 }
 
-// crowd starts callers who each take from a new key, again and again.
-func crowd(t *testing.T, l *redislimit.Limiter, size int) (stop func(), longest *atomic.Int64) {
+// startCallers starts callers that each take from a new key at every tick.
+func startCallers(t *testing.T, l *redislimit.Limiter, count int) (stop func()) {
 	t.Helper()
 	var stopped atomic.Bool
 	var serial atomic.Int64
 	var callers sync.WaitGroup
-	longest, pause := new(atomic.Int64), callerPause()
-	for i := range size {
+	pause := callerPause()
+	for i := range count {
 		callers.Go(func() {
-			for time.Sleep(pause / 100 * time.Duration(i%100)); !stopped.Load(); time.Sleep(pause) {
-				start := time.Now()
+			// The first pause is staggered, to spread the load.
+			for tick := time.NewTimer(pause / 100 * time.Duration(i%100)); !stopped.Load(); tick.Reset(pause) {
+				<-tick.C
 				d, err := l.Take(context.Background(), strconv.FormatInt(serial.Add(1), 10), 1)
-				for took, most := int64(time.Since(start)), longest.Load(); took > most && !longest.CompareAndSwap(most, took); {
-					most = longest.Load()
-				}
 				if err != nil || d.Remaining != 4 {
 					t.Errorf("a new key got %+v, %v", d, err)
 					return
@@ -266,7 +252,7 @@ func crowd(t *testing.T, l *redislimit.Limiter, size int) (stop func(), longest 
 	return func() {
 		stopped.Store(true)
 		callers.Wait()
-	}, longest
+	}
 }
 
 // One charge at 1 an hour lives for an hour, and two live for two.

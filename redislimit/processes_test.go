@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,17 +22,8 @@ const (
 	workerURL    = "SLUICE_TEST_WORKER_URL"
 	workerLeases = "SLUICE_TEST_WORKER_LEASES"
 
-	sharedSpan = 5 * time.Second
+	sharedBurst = 20_000
 )
-
-// sharedRate is the rule's rate a second, and its Burst. It is high enough for leases to carry most of
-// the traffic, and without them low enough for a slow machine to keep up.
-func sharedRate(leases bool) int64 {
-	if leases {
-		return 20_000
-	}
-	return 1000
-}
 
 func TestMain(m *testing.M) {
 	if url := os.Getenv(workerURL); url != "" {
@@ -43,39 +33,35 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// work is one of the processes. It says that it is ready, reads when to start, and takes all that it
-// can for sharedSpan. Then it prints how many passed, and when its last call returned.
+// work is one of the processes. It says that it is ready, waits for a line, and takes until it is refused.
+// Then it prints how many passed.
 func work(url string, leases bool) {
 	opts := strict()
 	if leases {
 		opts = append(opts, leasing)
 	}
-	l := sluice.Must(redislimit.Open(url, "test", bucket(sharedRate(leases), time.Second, 0), opts...))
+	l := sluice.Must(redislimit.Open(url, "test", bucket(1, day, sharedBurst), opts...))
 	sluice.Must(l.Peek(context.Background(), "k", 1))
 	fmt.Println("ready")
-	var start int64
-	sluice.Must(fmt.Scan(&start))
+	sluice.Must(fmt.Scanln())
 
 	var passed atomic.Int64
 	var callers sync.WaitGroup
 	for range 4 {
 		callers.Go(func() {
-			for time.Since(time.Unix(0, start)) < sharedSpan {
-				if sluice.Must(l.Take(context.Background(), "k", 1)).Allowed {
-					passed.Add(1)
-				} else {
-					time.Sleep(5 * ms)
-				}
+			for sluice.Must(l.Allow(context.Background(), "k")) {
+				passed.Add(1)
 			}
 		})
 	}
 	callers.Wait()
-	fmt.Println(passed.Load(), time.Now().UnixNano())
+	_ = l.Close() // It gives back the leases, and never fails.
+	fmt.Println(passed.Load())
 }
 
 func TestFourProcessesShareOneLimit(t *testing.T) {
 	t.Parallel()
-	for leases, leastShare := range map[bool]float64{false: 0.98, true: 0.95} {
+	for _, leases := range []bool{false, true} {
 		t.Run(fmt.Sprint("leases=", leases), func(t *testing.T) {
 			t.Parallel()
 			server := redistest.Start(t)
@@ -91,24 +77,23 @@ func TestFourProcessesShareOneLimit(t *testing.T) {
 				workers = append(workers, worker)
 			}
 
-			start := time.Now().UnixNano()
 			for _, worker := range workers {
-				sluice.Must(fmt.Fprintln(worker, start))
+				sluice.Must(fmt.Fprintln(worker))
 				require.NoError(t, worker.Flush())
 			}
-			var total, end int64
+			var total int64
 			for _, worker := range workers {
-				var passed, ended int64
-				sluice.Must(fmt.Fscan(worker, &passed, &ended))
-				total, end = total+passed, max(end, ended)
+				var passed int64
+				sluice.Must(fmt.Fscan(worker, &passed))
+				total += passed
 			}
 
-			share := float64(total) / (float64(sharedRate(leases)) * (1 + time.Duration(end-start).Seconds()))
-			t.Logf("%d passed, %.2f%% of what the rule allows, in %d script calls", total, 100*share, server.ScriptCalls())
-			assert.LessOrEqual(t, share, 1.0)
-			assert.GreaterOrEqual(t, share, leastShare)
+			left := peek(t, machine(t, server, bucket(1, day, sharedBurst)), "k", 1).Remaining
+			assert.Equal(t, sharedBurst-left, total)
 			if leases {
 				assert.Less(t, int64(server.ScriptCalls()), total/2, "without leases, every unit costs a call")
+			} else {
+				assert.Zero(t, left, "only a lease can come back unspent")
 			}
 		})
 	}

@@ -1,140 +1,148 @@
 package redislimit
 
 import (
-	"math"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// refusalMemory is the longest that a refusal is remembered, and so the longest that another
-// machine's Refund or Reset goes unseen.
-const refusalMemory = time.Second
+const (
+	// refusalTTL is the longest that a refusal is cached, and so the longest that another machine's
+	// Refund or Reset goes unseen.
+	refusalTTL = time.Second
 
-// maxSwitches is how often in a row a refused key may change its cost, and have Redis work out the exact
-// wait for it. After that it is a flood, and a larger cost is told to wait until the key is as new.
-const maxSwitches = 8
+	// maxCostChanges is how many times in a row a refused key may change its cost, and have Redis compute
+	// the exact wait for it. After that, a larger cost is told to wait until the key is idle.
+	maxCostChanges = 8
+)
 
-// refusals answers again, without Redis, what Redis has just refused. A nil *refusals remembers nothing.
-type refusals struct {
+// refusalCache repeats, without Redis, what Redis has just refused. A nil cache holds nothing.
+type refusalCache struct {
 	table *table[atomic.Pointer[refusal]]
 
-	// A refusal holds only while its set's epoch is the one read before it was asked for. So one that
-	// was on its way during a Refund is void when it arrives.
+	// A refusal is valid only while its set's epoch is the one that was read before Redis was asked. So
+	// one that was in flight during a Refund is invalid when it arrives.
 	epochs [tableSets]atomic.Uint32
 }
 
 type refusal struct {
-	plan     *plan
-	reply    reply
-	least    int64 // it holds for this n or more
-	switches int
-	epoch    uint32
-	received time.Duration
-	until    time.Duration
+	rule        *script.Rule
+	reply       script.Reply
+	cost        uint64 // it applies to this n or more; a negative n, which never fits, counts as huge
+	noDelayOnly bool   // it applies only to requests that accept no Delay
+	costChanges int
+	epoch       uint32
+	received    time.Duration
+	expires     time.Duration
 
-	// scout is set by the first take after the refusal has lapsed, and closed when Redis has answered it.
-	scout atomic.Pointer[chan struct{}]
+	// refresh is set by the first take after the refusal has expired, and closed when Redis has answered it.
+	refresh atomic.Pointer[chan struct{}]
 }
 
-// ticket is what a call notes before it goes to Redis.
-type ticket struct {
-	set    int
-	epoch  uint32
-	lapsed *refusal // one that held for this request until lately
+// cacheMiss is what a call keeps from its lookup while it goes to Redis.
+type cacheMiss struct {
+	epoch   uint32
+	expired *refusal // one that applied to the call until recently
 }
 
-func newRefusals() *refusals { return &refusals{table: newTable[atomic.Pointer[refusal]]()} }
+func newRefusalCache() *refusalCache {
+	return &refusalCache{table: newTable[atomic.Pointer[refusal]]()}
+}
 
-// size orders requests by how hard they are to pass.
-func size(n int64) int64 {
-	if n < 0 {
-		return math.MaxInt64
+func (r *refusal) applies(c *call, epoch uint32, at time.Duration) bool {
+	return r != nil && at < r.expires && uint64(c.N) >= r.cost && (c.NoDelay || !r.noDelayOnly) &&
+		r.epoch == epoch && r.rule.Same(c.rule)
+}
+
+// lookup reports whether a cached refusal answers the call, and sets d if so.
+func (rc *refusalCache) lookup(c *call, now time.Duration, d *sluice.Decision) (miss cacheMiss, hit bool) {
+	if rc == nil {
+		return miss, false
 	}
-	return n
-}
-
-func (r *refusal) holds(p *plan, t ticket, n int64, at time.Duration) bool {
-	return r != nil && at < r.until && size(n) >= r.least && r.epoch == t.epoch && r.plan.sameAs(p)
-}
-
-// recall returns the reading that refuses the request, if there is one.
-func (r *refusals) recall(p *plan, id string, req *request, now time.Duration) (reading, ticket, bool) {
-	if r == nil {
-		return reading{}, ticket{}, false
+	slot, set := rc.table.get(c.id)
+	if miss.epoch = rc.epochs[set].Load(); slot == nil {
+		return miss, false
 	}
-	set := r.table.setOf(id)
-	t := ticket{set: set, epoch: r.epochs[set].Load()}
-	slot := r.table.find(set, id)
-	if slot == nil {
-		return reading{}, t, false
-	}
-	known := slot.Load()
-	if !known.holds(p, t, req.n, now) {
-		if known.holds(p, t, req.n, now-refusalMemory) {
-			t.lapsed = known
+	r := slot.Load()
+	if !r.applies(c, miss.epoch, now) {
+		if r.applies(c, miss.epoch, now-refusalTTL) {
+			miss.expired = r
 		}
-		return reading{}, t, false
+		return miss, false
 	}
-	aged := known.reply.after(max(now-known.received, 0))
-	aged.larger = size(req.n) > known.least
-	onlyRedisKnowsTheWait := aged.larger && p.graded && p.fits(req.n)
-	return aged, t, !onlyRedisKnowsTheWait || known.switches >= maxSwitches && !req.atOnce
+	larger := uint64(c.N) > r.cost
+	if larger && c.rule.WaitNeedsRedis && c.rule.Fits(c.N) && (r.costChanges < maxCostChanges || c.waiter) {
+		return miss, false
+	}
+	predicted := c.rule.Predict(&c.Request, r.reply, max(now-r.received, 0), larger)
+	if hit = predicted.RetryAfter > c.Patience; hit {
+		*d = predicted
+	}
+	return miss, hit
 }
 
-// remember counts from when the call was sent, so that the refusal never outlasts its RetryAfter.
-func (r *refusals) remember(t ticket, p *plan, id string, n int64, answer reply, sent, received time.Duration) {
-	if r == nil {
+// add caches the reply if it would refuse the call now. The time counts from when the call was sent, so
+// that the refusal never outlasts its RetryAfter.
+func (rc *refusalCache) add(c *call, miss cacheMiss, reply script.Reply, sent, received time.Duration) {
+	if rc == nil {
 		return
 	}
-	// A waiter is refused a LeakyBucket's Delay too, so the verdict is worked out afresh for a take.
-	until := sent + min(p.decide(&request{n: n}, answer.after(0), false).RetryAfter, refusalMemory)
-	if until <= received {
+	// A refusal of a plain take applies to every verb, so it is preferred.
+	retryAfter := c.rule.Decide(&script.Request{N: c.N}, reply, false).RetryAfter
+	noDelayOnly := retryAfter == 0 && c.NoDelay && !c.waiter
+	if noDelayOnly {
+		retryAfter = c.rule.Decide(&c.Request, reply, false).RetryAfter
+	}
+	expires := sent + min(retryAfter, refusalTTL)
+	if expires <= received {
 		return
 	}
-	slot := r.table.hold(t.set, id, received, until)
+	slot := rc.table.getOrAdd(c.id, received, expires)
 	if slot == nil {
 		return
 	}
-	fresh := &refusal{plan: p, reply: answer, least: size(n), epoch: t.epoch, received: received, until: until}
+	r := &refusal{rule: c.rule, reply: reply, cost: uint64(c.N), noDelayOnly: noDelayOnly, epoch: miss.epoch, received: received, expires: expires}
 	switch old := slot.Load(); {
-	case old.holds(p, t, n, until) && (!p.graded || old.least == fresh.least):
-		return // it says as much, for longer
-	case old != nil && received < old.until && old.least != fresh.least:
-		fresh.switches = old.switches + 1
+	case old.applies(c, miss.epoch, expires) && (!c.rule.WaitNeedsRedis || old.cost == r.cost):
+		return // The old one says as much, for longer.
+	case old != nil && received < old.expires && old.cost != r.cost:
+		r.costChanges = old.costChanges + 1
 	}
-	slot.Store(fresh)
+	slot.Store(r)
 }
 
-// scoutOrFollow lets one take of a flood go to Redis when the refusal lapses, and not all who come during
-// that round trip. It returns nil to that one, which must call scouted, and to the others a channel.
-func (r *refusal) scoutOrFollow() <-chan struct{} {
-	if r.scout.Load() == nil && r.scout.CompareAndSwap(nil, new(make(chan struct{}))) {
+// joinRefresh is a singleflight: when a refusal expires, one take goes to Redis, and not all that come
+// during that round trip. It returns nil to that one, which must call endRefresh, and a channel to the others.
+func (r *refusal) joinRefresh() <-chan struct{} {
+	if r.refresh.Load() == nil && r.refresh.CompareAndSwap(nil, new(make(chan struct{}))) {
 		return nil
 	}
-	return *r.scout.Load()
+	return *r.refresh.Load()
 }
 
-// scouted releases the followers, who find either a new refusal or none.
-func (r *refusals) scouted(t ticket, id string) {
-	if slot := r.table.find(t.set, id); slot != nil {
-		slot.CompareAndSwap(t.lapsed, nil)
+// endRefresh releases the callers that wait on the refresh. They find either a new refusal or none.
+func (rc *refusalCache) endRefresh(id string, expired *refusal) {
+	if slot, _ := rc.table.get(id); slot != nil {
+		slot.CompareAndSwap(expired, nil)
 	}
-	close(*t.lapsed.scout.Load())
+	close(*expired.refresh.Load())
 }
 
-// outdate drops a refusal after a charge, which leaves its verdict right but its numbers wrong.
-func (r *refusals) outdate(id string) {
-	if r == nil {
+// drop removes the key's refusal after a charge, which makes its Remaining and RetryAfter wrong.
+func (rc *refusalCache) drop(id string) {
+	if rc == nil {
 		return
 	}
-	if slot := r.table.find(r.table.setOf(id), id); slot != nil {
+	if slot, _ := rc.table.get(id); slot != nil {
 		slot.Store(nil)
 	}
 }
 
-// void ends the key's refusal, and any that is on its way, after units were given back.
-func (r *refusals) void(id string) {
-	if r != nil {
-		r.epochs[r.table.setOf(id)].Add(1)
+// invalidate ends the key's refusal, and any that is in flight, after units were given back.
+func (rc *refusalCache) invalidate(id string) {
+	if rc != nil {
+		rc.epochs[rc.table.setOf(id)].Add(1)
 	}
 }

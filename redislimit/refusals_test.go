@@ -31,7 +31,7 @@ func TestAFloodOfRefusalsReachesRedisOnceASecond(t *testing.T) {
 	assert.Equal(t, 3, server.ScriptCalls()-before)
 }
 
-func TestWhenARefusalLapsesOneOfTheFloodAsksForAll(t *testing.T) {
+func TestOneCallRefreshesAnExpiredRefusalForAll(t *testing.T) {
 	server := redistest.Start(t)
 	clock, option := stoppedClock()
 	l := machine(t, server, bucket(10, time.Second, 1), option)
@@ -54,7 +54,7 @@ func TestWhenARefusalLapsesOneOfTheFloodAsksForAll(t *testing.T) {
 	assert.Equal(t, 20, server.ScriptCalls()-before)
 }
 
-func TestARememberedRefusalHoldsOnlyForThatCostOrMore(t *testing.T) {
+func TestACachedRefusalHoldsOnlyForThatCostOrMore(t *testing.T) {
 	l := machine(t, redistest.Start(t), slow(100))
 	take(t, l, "k", 90)
 	assert.False(t, take(t, l, "k", 50).Allowed)
@@ -117,7 +117,7 @@ func TestAnotherMachinesResetIsSeenWithinASecond(t *testing.T) {
 	assert.True(t, take(t, l, "k", 1).Allowed)
 }
 
-func TestARememberedRefusalNeverChangesAVerdict(t *testing.T) {
+func TestACachedRefusalNeverChangesWhatPasses(t *testing.T) {
 	client := newClient(t, redistest.Start(t))
 	six := conformance.SixRules(10, 700*ms)
 	conformance.Check(t, 30, func(t *rapid.T) {

@@ -18,15 +18,15 @@ import (
 
 var errNoSuchCustomer = errors.New("no such customer")
 
-// plans is a table of customers' rules.
-type plans struct {
+// customers is a table of customers' rules.
+type customers struct {
 	rules   sync.Map
 	lookups atomic.Int64
 }
 
-func (p *plans) ruleFor(_ context.Context, key string) (sluice.Rule, error) {
-	p.lookups.Add(1)
-	value, ok := p.rules.Load(key)
+func (c *customers) ruleFor(_ context.Context, key string) (sluice.Rule, error) {
+	c.lookups.Add(1)
+	value, ok := c.rules.Load(key)
 	if !ok {
 		return nil, errNoSuchCustomer
 	}
@@ -34,9 +34,9 @@ func (p *plans) ruleFor(_ context.Context, key string) (sluice.Rule, error) {
 	return rule, nil
 }
 
-func (p *plans) open(t *testing.T, url string, opts ...redislimit.Option) *redislimit.Registry {
+func (c *customers) open(t *testing.T, url string, opts ...redislimit.Option) *redislimit.Registry {
 	t.Helper()
-	g, err := redislimit.OpenRegistry(url, "test", p.ruleFor, append(opts, quietly)...)
+	g, err := redislimit.OpenRegistry(url, "test", c.ruleFor, append(opts, quietly)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, g.Close()) })
 	return g
@@ -44,7 +44,7 @@ func (p *plans) open(t *testing.T, url string, opts ...redislimit.Option) *redis
 
 func TestARegistryGivesEachKeyItsRuleAcrossMachines(t *testing.T) {
 	server := redistest.Start(t)
-	var table plans
+	var table customers
 	one := table.open(t, server.URL(), strict(leasing)...)
 	two, err := redislimit.NewRegistry(newClient(t, server), "test", table.ruleFor, strict()...)
 	require.NoError(t, err)
@@ -65,8 +65,8 @@ func TestARegistryGivesEachKeyItsRuleAcrossMachines(t *testing.T) {
 	assert.EqualValues(t, 2, server.Int("DBSIZE"))
 }
 
-func TestANewPlanCarriesOverWhatWasUsed(t *testing.T) {
-	var table plans
+func TestANewRuleCarriesOverWhatWasUsed(t *testing.T) {
+	var table customers
 	table.rules.Store("k", slow(3))
 	g := table.open(t, redistest.Start(t).URL(), strict()...)
 	require.Equal(t, 3, passes(t, g, "k", 5))
@@ -81,8 +81,8 @@ func TestANewPlanCarriesOverWhatWasUsed(t *testing.T) {
 	assert.Equal(t, 6, passes(t, g, "k", 10))
 }
 
-func TestARegistryKeepsNoError(t *testing.T) {
-	var table plans
+func TestARegistryCachesNoError(t *testing.T) {
+	var table customers
 	g := table.open(t, redistest.Start(t).URL(), strict(redislimit.WithRuleTTL(time.Nanosecond))...)
 	_, err := g.Take(t.Context(), "k", 1)
 	require.ErrorIs(t, err, errNoSuchCustomer)
@@ -105,7 +105,7 @@ func TestARegistryKeepsNoError(t *testing.T) {
 }
 
 func TestARegistryFallsBackToItsShareOfEachRule(t *testing.T) {
-	var table plans
+	var table customers
 	table.rules.Store("free", slow(4))
 	table.rules.Store("pro", slow(40))
 	g := table.open(t, downURL(t), redislimit.WithFallbackShare(4))

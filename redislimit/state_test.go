@@ -56,32 +56,32 @@ func TestARestartBetweenTwoCallsIsNoError(t *testing.T) {
 	take(t, l, "k", 1)
 	take(t, borrowing, "k", 1)
 	server.Restart()
-	time.Sleep(100 * ms) // for the clients to read the end of their connections
+	redistest.Await(t, "the clients have read the end of their connections", func() bool { return goroutines(t, readingASocket) == 0 })
 	assert.EqualValues(t, 4, take(t, l, "k", 1).Remaining)
 	assert.EqualValues(t, 4, take(t, borrowing, "k", 1).Remaining)
 	assert.Zero(t, l.Outages())
 }
 
-func TestCorrectnessDoesNotRestOnExpiry(t *testing.T) {
-	t.Parallel()
+func TestCorrectnessDoesNotDependOnExpiry(t *testing.T) {
 	server := redistest.Start(t)
-	l := machine(t, server, bucket(5, time.Second, 0))
+	clock, option := stoppedClock()
+	l := machine(t, server, bucket(5, time.Second, 0), option)
 	require.True(t, take(t, l, "k", 5).Allowed)
 	require.EqualValues(t, 1, server.Int("PERSIST", storedKey))
-	time.Sleep(2 * time.Second)
+	clock.Advance(2 * time.Second)
 	assert.True(t, take(t, l, "k", 5).Allowed)
 	assert.Positive(t, server.Int("PTTL", storedKey))
 }
 
-func TestTheTTLIsTheTimeToBeAsNew(t *testing.T) {
+func TestTheTTLIsTheTimeUntilTheKeyIsIdle(t *testing.T) {
 	server := redistest.Start(t)
-	l := machine(t, server, bucket(5, time.Second, 5))
+	l := machine(t, server, slow(5))
 	peek(t, l, "k", 1)
 	sent := time.Now()
 	take(t, l, "k", 1)
 	ttl := server.Int("PTTL", storedKey)
-	assert.LessOrEqual(t, ttl, int64(200))
-	assert.GreaterOrEqual(t, ttl, 198-time.Since(sent).Milliseconds())
+	assert.LessOrEqual(t, ttl, time.Hour.Milliseconds())
+	assert.GreaterOrEqual(t, ttl, (time.Hour-time.Since(sent)).Milliseconds()-2)
 
 	// Redis refuses a TTL under 1 ms, so a take that passes has set at least that.
 	assert.True(t, take(t, machine(t, server, bucket(100_000, time.Second, 1)), "fast", 1).Allowed)
@@ -113,9 +113,9 @@ func TestEveryKeyHasATTL(t *testing.T) {
 
 func TestMachinesWhoseClocksDifferShareOneLimit(t *testing.T) {
 	server := redistest.Start(t)
-	rule := bucket(1, 4*time.Second, 5)
+	rule := slow(5)
 	behind, ahead := machine(t, server, rule), machine(t, server, rule)
-	ahead.SkewLocalClock(5 * time.Second)
+	ahead.SkewLocalClock(5 * time.Hour)
 	assert.Equal(t, 5, passes(t, behind, "k", 3)+passes(t, ahead, "k", 5)+passes(t, behind, "k", 5))
 	assert.Positive(t, server.Info("cmdstat_time:calls="))
 }
@@ -159,7 +159,7 @@ func TestTwoHundredCallsAtOnce(t *testing.T) {
 	}
 }
 
-func TestNamesAndKeysStayData(t *testing.T) {
+func TestNamesAndKeysAreNeverInterpreted(t *testing.T) {
 	server := redistest.Start(t)
 	long := strings.Repeat("x", 1<<20)
 	keys := []string{"", "b", "a:b", ":", "{}", "x{y}z", "\x00\xff\r\n", "') redis.call('FLUSHALL", "#", long, long + "y"}
@@ -178,7 +178,7 @@ func TestNamesAndKeysStayData(t *testing.T) {
 		assert.Less(t, len(key), 100)
 		assert.NotContains(t, key, "{")
 		if digest, ok := strings.CutPrefix(key, "sluice:a:#"); ok {
-			assert.True(t, take(t, l, "#"+digest, 1).Allowed, "a key passed for another's digest")
+			assert.True(t, take(t, l, "#"+digest, 1).Allowed, "a key was mistaken for another's digest")
 		}
 	}
 }
@@ -195,7 +195,7 @@ func TestTheStoredFormatIsAsDocumented(t *testing.T) {
 		uint8(1), uint8(2),
 		uint8(1), uint16(1), uint16(1), 1e6, 3.0, 7.0,
 		uint8(6), uint16(1), uint16(1), 60e6, 5.0, 5.0,
-		got[60:64], now,
+		uint32(0), now,
 		666_666.0, 2.0,
 		0.0, uint32(0), uint32(1), uint32(1),
 		now + 60e6, 2.0,
@@ -205,11 +205,12 @@ func TestTheStoredFormatIsAsDocumented(t *testing.T) {
 	assert.Equal(t, want, got)
 }
 
-func TestAKeyThatIsNotOursIsAnErrorAndNoOutage(t *testing.T) {
+func TestAKeyThatIsNotOursIsAnErrorAndNotAnOutage(t *testing.T) {
 	server := redistest.Start(t)
 	l := open(t, server.URL(), "test", slow(5), redislimit.WithTimeout(20*time.Second))
 	for message, command := range map[string][]string{
 		"format 1":  {"SET", storedKey, "\x02" + strings.Repeat("\x00", 58)},
+		"kind 200":  {"SET", storedKey, "\x01\x01\xc8" + strings.Repeat("\x00", 56)},
 		"too short": {"SET", storedKey, "\x01\x01\x01"},
 		"WRONGTYPE": {"LPUSH", storedKey, "x"},
 	} {

@@ -3,130 +3,136 @@ package redislimit
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/valkey-io/valkey-go"
-
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/redislimit/internal/conn"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// store is the verbs of [Limiter] and [Registry], which differ only in where a key's rule comes from.
+// Match these with [errors.Is].
+var (
+	// ErrUnavailable is wrapped by the cause of every outage: Redis cannot be reached, does not answer
+	// in time, or cannot take writes for now.
+	ErrUnavailable = conn.ErrUnavailable
+
+	// ErrClosed is returned by every call after Close.
+	ErrClosed = conn.ErrClosed
+)
+
+// store has the verbs of [Limiter] and [Registry], which differ only in where a key's rule comes from.
 type store struct {
-	planFor func(ctx context.Context, key string) (*plan, error)
-	prefix  string
-	link    *link
+	config
+	prefix string
+	conn   *conn.Conn
+	ruleOf func(ctx context.Context, key string) (*script.Rule, error)
+	clock  *clock.Clock // ages leases, refusals and rules; it is never compared with the server's
 
-	refusals     *refusals
-	accounts     *table[account] // nil without leases
-	waiters      gate.Gate[string, line]
-	booking      sync.RWMutex    // read-held by each waiter who may hold a booking
-	abandoned    sync.WaitGroup  // bookings still on their way to Redis, whose waiters have gone
-	closing      context.Context // ends when Close begins
-	beginClosing context.CancelFunc
+	refusals *refusalCache     // nil under WithoutRefusalMemory
+	leases   *table[leasedKey] // nil without WithLeases
 
-	policy    FailurePolicy
-	local     sluice.Store // the fallback
+	fallback  fallback
 	fallbacks atomic.Uint64
 
-	// clock ages leases, refusals and rules. It is never compared with the server's.
-	clock       *clock.Clock
-	serverClock func() time.Time // nil but in tests
+	waiters   gate.Gate[string, queueState]
+	bookings  sync.RWMutex   // read-locked by each waiter that may hold a booking
+	abandoned sync.WaitGroup // bookings still in flight, whose waiters have gone
 
-	closed atomic.Bool
-	end    context.CancelFunc
+	closed       atomic.Bool
+	closing      context.Context // ends when Close begins
+	beginClosing context.CancelFunc
 }
 
-func newStore(to connector, name string, c *config) (*store, error) {
-	prefix, err := keyPrefix(name)
+// A call is one request on one key.
+type call struct {
+	script.Request
+	rule   *script.Rule
+	id     string // the key's keyID
+	waiter bool   // whether WaitN makes it
+
+	// What it takes to undo the call. They are set only once it has charged something.
+	reply script.Reply
+	lease *lease // if the units came from one
+}
+
+// undo returns the call that gives back n of the units that c charged.
+func (c *call) undo(n int64) *call {
+	return &call{Request: script.Request{Verb: script.Undo, N: n, Undoes: c.reply}, rule: c.rule, id: c.id}
+}
+
+func newStore(source clientSource, name string, opts []Option) (*store, error) {
+	s := &store{config: config{name: name}}
+	if err := s.configure(opts); err != nil {
+		return nil, err
+	}
+	client, err := source(&s.config)
 	if err != nil {
 		return nil, err
 	}
-	s := &store{prefix: prefix, policy: c.policy, clock: clock.New(c.clock), serverClock: c.clock}
-	s.link = &link{connector: to, timeout: c.timeout}
-	s.link.name, s.link.logger, s.link.hook = name, c.logger, c.hook
+	s.prefix, s.conn, s.clock = keyPrefix(name), conn.New(client, s.timeout, s.reportOutage), clock.New(s.testClock)
 	s.closing, s.beginClosing = context.WithCancel(context.Background())
-	s.link.life, s.end = context.WithCancel(context.Background())
-	if !c.forgetful {
-		s.refusals = newRefusals()
+	if !s.noRefusalCache {
+		s.refusals = newRefusalCache()
 	}
-	if c.leases {
-		s.accounts = newTable[account]()
+	if s.withLeases {
+		s.leases = newTable[leasedKey]()
 	}
 	return s, nil
 }
 
-func (s *store) now() time.Duration { return s.clock.Now() }
-
-// begin is the start of every verb.
-func (s *store) begin(ctx context.Context, key string) (*plan, error) {
+// begin returns the key's rule, if the verb may go ahead. A context that has ended stops only the verbs
+// that ask for a decision. The others record what has already happened.
+func (s *store) begin(ctx context.Context, key string, verb script.Verb) (*script.Rule, error) {
 	if s.closed.Load() {
 		return nil, ErrClosed
 	}
-	if err := ctx.Err(); err != nil {
+	if err := ctx.Err(); err != nil && (verb == script.Take || verb == script.Peek) {
 		return nil, err
 	}
-	return s.planFor(ctx, key)
+	return s.ruleOf(ctx, key)
 }
 
-func (s *store) send(p *plan, id string, req *request, now time.Duration) pending {
+func (s *store) send(c *call, now time.Duration) conn.Pending {
 	var unixMicro int64
-	if s.serverClock != nil {
-		unixMicro = s.serverClock().UnixMicro()
+	if s.testClock != nil {
+		unixMicro = s.testClock().UnixMicro()
 	}
-	return s.link.submit(call{s.prefix + id, p.encoded, valkey.BinaryString(req.encode(p, now, unixMicro)), p.history})
+	return s.conn.Send(conn.Command{Op: conn.RunScript, Key: s.prefix + c.id, Args: c.rule.Args(&c.Request, now, unixMicro)})
 }
 
-// await waits until the call is answered, or else returns the context's error.
-func (p pending) await(ctx context.Context) error {
-	if ctx.Done() == nil {
-		return nil
-	}
-	select {
-	case <-p.done():
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (p pending) reply(under *plan) (reply, error) {
-	result, err := p.result()
+func (c *call) receive(sent conn.Pending) (script.Reply, error) {
+	text, err := sent.Result()
 	if err != nil {
 		return "", err
 	}
-	text, err := result.ToString()
-	answer, ok := parseReply(text, under)
-	if err != nil || !ok {
-		return "", fmt.Errorf("redislimit: the reply is not the script's: %s", result.String())
-	}
-	return answer, nil
+	return c.rule.Parse(text)
 }
 
-// exchange runs the script, and waits for its reply.
-func (s *store) exchange(ctx context.Context, p *plan, id string, req *request) (reply, error) {
-	sent := s.send(p, id, req, s.now())
-	if err := sent.await(ctx); err != nil {
-		return "", err
-	}
-	return sent.reply(p)
+// Allow is AllowN for one unit.
+func (s *store) Allow(ctx context.Context, key string) (bool, error) { return s.AllowN(ctx, key, 1) }
+
+// AllowN charges n units to key if they may go ahead at once, and reports whether it did. It is Take,
+// except that a LeakyBucket passes only a request that it would not delay.
+func (s *store) AllowN(ctx context.Context, key string, n int64) (bool, error) {
+	var d sluice.Decision
+	err := s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n, NoDelay: true}}, &d, nil)
+	return d.Allowed, err
 }
 
-// Take charges n units to key if they fit. If ctx ends while the call is on its way, Take returns
-// the context's error, and the charge may have been made.
+// Take charges n units to key if they fit. If ctx ends while the call is in flight, Take returns the
+// context's error, and the charge may have been made.
 func (s *store) Take(ctx context.Context, key string, n int64) (d sluice.Decision, err error) {
-	err = s.ask(ctx, key, &request{verb: verbTake, n: n}, &d, nil)
+	err = s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n}}, &d, nil)
 	return d, err
 }
 
 // Peek says whether Take would pass, and charges nothing.
 func (s *store) Peek(ctx context.Context, key string, n int64) (d sluice.Decision, err error) {
-	err = s.ask(ctx, key, &request{verb: verbPeek, n: n}, &d, nil)
+	err = s.ask(ctx, key, &call{Request: script.Request{Verb: script.Peek, N: n}}, &d, nil)
 	return d, err
 }
 
@@ -134,120 +140,97 @@ func (s *store) Peek(ctx context.Context, key string, n int64) (d sluice.Decisio
 func (s *store) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
 	undo := sluice.Undo(func(context.Context) error { return nil })
 	var d sluice.Decision
-	err := s.ask(ctx, key, &request{verb: verbTake, n: n}, &d, &undo)
+	err := s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n}}, &d, &undo)
 	if !d.Allowed {
 		undo = nil
 	}
 	return d, undo, err
 }
 
-// ask answers a take or a peek. If undo is not nil, it is set when something was charged. The Decision
-// is filled in place, since copying it through each layer would double the cost of a leased take.
-func (s *store) ask(ctx context.Context, key string, req *request, d *sluice.Decision, undo *sluice.Undo) error {
-	p, err := s.begin(ctx, key)
-	if err != nil {
-		return err
-	}
-	id := keyID(key)
-	var paid receipt
-	err = s.decide(ctx, p, id, req, d, &paid)
-	switch {
-	case err == nil && undo != nil && paid.reply != "":
-		*undo = s.undoOf(p, strings.Clone(id), req.n, paid)
-	case err != nil && errors.Is(err, ErrUnavailable):
-		*d, err = s.askPolicy(ctx, p, key, *req, undo, err)
-	}
-	return err
-}
-
-// Charge charges n units to key whether they fit or not, and returns how long the caller would have
-// had to wait. See [sluice.Limiter.Charge].
+// Charge charges n units to key whether they fit or not, and returns how long the caller would have had
+// to wait. It goes through even if ctx has ended. See [sluice.Limiter.Charge].
 func (s *store) Charge(ctx context.Context, key string, n int64) (time.Duration, error) {
-	p, err := s.begin(ctx, key)
+	rule, err := s.begin(ctx, key, script.Charge)
 	switch {
 	case err != nil || n == 0:
 		return 0, err
-	case n < 0 || p.capacity == 0:
+	case n < 0 || rule.Capacity == 0:
 		return sluice.Never, nil
-	case !p.stateful:
+	case !rule.Stateful():
 		return 0, nil
 	}
-	id := keyID(key)
-	answer, err := s.exchange(ctx, p, id, &request{verb: verbCharge, n: n})
-	s.refusals.outdate(id)
+	c := &call{Request: script.Request{Verb: script.Charge, N: n}, rule: rule, id: keyID(key)}
+	reply, err := c.receive(s.send(c, s.clock.Now()))
+	s.refusals.drop(c.id)
 	switch {
 	case errors.Is(err, ErrUnavailable):
 		return s.chargePolicy(ctx, key, n, err)
 	case err != nil:
 		return 0, err
 	}
-	return p.waited(n, answer.after(0)), nil
+	return rule.ChargeWait(n, reply), nil
 }
 
-// Refund gives back up to n of key's newest charges. See [sluice.Limiter.Refund].
+// Refund gives back up to n of key's newest charges, even if ctx has ended. See [sluice.Limiter.Refund].
 func (s *store) Refund(ctx context.Context, key string, n int64) error {
-	p, err := s.begin(ctx, key)
-	if err != nil || n <= 0 || !p.stateful {
+	rule, err := s.begin(ctx, key, script.Refund)
+	if err != nil || n <= 0 || !rule.Stateful() {
 		return err
 	}
-	err = s.credit(ctx, p, keyID(key), &request{verb: verbRefund, n: n})
-	if errors.Is(err, ErrUnavailable) && s.fallsBack() {
-		return s.local.Refund(ctx, key, n)
+	err = s.giveBack(&call{Request: script.Request{Verb: script.Refund, N: n}, rule: rule, id: keyID(key)})
+	if s.fallsBack(err) {
+		return s.fallback.Refund(ctx, key, n)
 	}
 	return err
 }
 
-// credit runs a verb that gives units back.
-func (s *store) credit(ctx context.Context, p *plan, id string, req *request) error {
-	_, err := s.exchange(ctx, p, id, req)
-	s.refusals.void(id)
-	s.waiters.Find(id).Wake()
+// giveBack runs a refund or an undo.
+func (s *store) giveBack(c *call) error {
+	_, err := c.receive(s.send(c, s.clock.Now()))
+	s.refusals.invalidate(c.id)
+	s.waiters.Find(c.id).Wake()
 	return err
 }
 
-// Reset makes key as new, for every machine. During an outage it reaches only this machine's fallback.
+// Reset makes key the same as new for every machine, even if ctx has ended. During an outage it reaches
+// only this machine's fallback.
 func (s *store) Reset(ctx context.Context, key string) error {
 	if s.closed.Load() {
 		return ErrClosed
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
 	id := keyID(key)
-	s.forfeitLease(id)
-	sent := s.link.submit(call{key: s.prefix + id})
-	err := sent.await(ctx)
-	if err == nil {
-		_, err = sent.result()
+	if l := s.leaseOf(id); l != nil {
+		l.close() // its unspent units go with the key
 	}
-	s.refusals.void(id)
+	_, err := s.conn.Send(conn.Command{Op: conn.Delete, Key: s.prefix + id}).Result()
+	s.refusals.invalidate(id)
 	if err == nil {
 		s.wakeAfterReset(id)
 	}
 	// The fallback keeps its counts from one outage to the next.
-	if err == nil && s.Outages() > 0 || errors.Is(err, ErrUnavailable) && s.fallsBack() {
-		return s.local.Reset(ctx, key)
+	if err == nil && s.Outages() > 0 || s.fallsBack(err) {
+		return s.fallback.Reset(ctx, key)
 	}
 	return err
 }
 
-// Close gives back waiters' bookings and the unspent units of leases, and closes the connections of [Open]. A client that
-// was given to [New] stays open. Later calls, and waiters, get [ErrClosed]. The error is always nil.
+// Close gives back waiters' bookings and the unspent units of leases, and closes the connections of [Open].
+// A client that was given to [New] stays open. Later calls, and waiters, get [ErrClosed]. The error is
+// always nil.
 func (s *store) Close() error {
 	if s.closed.CompareAndSwap(false, true) {
-		s.dismissWaiters()
+		s.stopWaiters()
 		s.returnLeases()
-		s.end()
-		s.link.disconnect()
+		s.conn.Close()
 	}
 	return nil
 }
 
 // Down reports whether there is an outage now. In a cluster it may cover only some of the keys.
-func (s *store) Down() bool { return s.link.outage.Load() != nil }
+func (s *store) Down() bool { return s.conn.Down() }
 
 // Outages returns how many outages have begun.
-func (s *store) Outages() uint64 { return s.link.outages.Load() }
+func (s *store) Outages() uint64 { return s.conn.Outages() }
 
 // Fallbacks returns how many calls the failure policy has answered.
 func (s *store) Fallbacks() uint64 { return s.fallbacks.Load() }

@@ -2,160 +2,151 @@ package redislimit
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/redislimit/internal/conn"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// receipt is what it takes to undo a charge. It is empty if nothing was charged.
-type receipt struct {
-	reply reply
-	lease *lease // that paid, if one did
+// ask answers a take or a peek. If undo is not nil, it is set when something was charged. The Decision
+// is filled in place, since copying it through each layer would double the cost of a leased take.
+func (s *store) ask(ctx context.Context, key string, c *call, d *sluice.Decision, undo *sluice.Undo) (err error) {
+	if c.rule, err = s.begin(ctx, key, c.Verb); err != nil {
+		return err
+	}
+	c.id = keyID(key)
+	switch err = s.decide(ctx, c, d); {
+	case err == nil && undo != nil && c.reply != "":
+		*undo = s.undoOf(*c)
+	case err != nil && errors.Is(err, ErrUnavailable):
+		*d, err = s.askPolicy(ctx, key, c, undo, err)
+	}
+	return err
 }
 
-// decide answers a take or a peek from the nearest place that can: the rule alone, a lease, a
-// remembered refusal, or Redis.
-func (s *store) decide(ctx context.Context, p *plan, id string, req *request, d *sluice.Decision, paid *receipt) (err error) {
-	if !p.stateful {
-		*d = p.decide(req, reading{}, false)
-		return nil
-	}
-	leasable := s.leasable(p, req.n)
-	for wait := (sharedWait{}); ; {
-		now := s.now()
-		if leasable && s.fromLease(p, id, req, now, d, paid) {
+func (s *store) undoOf(c call) sluice.Undo {
+	c.id = strings.Clone(c.id)
+	return func(context.Context) error {
+		if c.lease != nil && c.lease.putBack(c.N) {
 			return nil
 		}
-		known, ticket, refused := s.refusals.recall(p, id, req, now)
-		if refused {
-			if refusal := p.decide(req, known, false); refusal.RetryAfter > req.patience {
-				*d = refusal
-				return nil
-			}
+		return s.giveBack(c.undo(c.N))
+	}
+}
+
+// roundTrip is what a take or a peek has learnt before it calls Redis.
+type roundTrip struct {
+	leaseAdvice
+	cacheMiss
+	sent      time.Duration
+	refreshes bool // it leads the singleflight that refreshes an expired refusal
+}
+
+// decide answers from the first of these that can: the rule alone, a lease, a cached refusal, or Redis.
+//
+// If another caller is already renewing the key's lease or refreshing its refusal, that answer may serve
+// this call too, so it waits and tries again. Otherwise many callers on one key would keep Redis busy.
+// It may still need a whole round trip of its own, so it waits for a tenth of the timeout in all.
+func (s *store) decide(ctx context.Context, c *call, d *sluice.Decision) error {
+	if !c.rule.Stateful() {
+		*d = c.rule.Decide(&c.Request, "", false)
+		return nil
+	}
+	leasable := s.leases != nil && c.N > 0 && c.rule.Fits(c.N) && c.rule.IsTokenBucket()
+	var waitEnds <-chan time.Time
+	for mayWait := true; ; {
+		now := s.clock.Now()
+		if leasable && s.fromLease(c, now, d) {
+			return nil
+		}
+		miss, hit := s.refusals.lookup(c, now, d)
+		if hit {
+			return nil
 		}
 
-		t := trip{plan: p, id: id, sent: now, ticket: ticket}
-		if leasable && req.verb == verbTake {
-			t.offer, t.renewing = s.askAccount(p, id, req.n, now, !wait.spent)
+		t := roundTrip{cacheMiss: miss, sent: now}
+		if leasable && c.Verb == script.Take {
+			t.leaseAdvice = s.adviseOnLease(c, now, mayWait)
 		}
-		if ticket.lapsed != nil && req.verb == verbTake && !req.atOnce && !t.hot && t.again == nil && !wait.spent {
-			t.again = ticket.lapsed.scoutOrFollow()
-			t.scouting = t.again == nil
+		leader := t.retryWhen
+		if leader == nil && mayWait && t.expired != nil && c.Verb == script.Take && !c.waiter && !t.hot {
+			leader = t.expired.joinRefresh()
+			t.refreshes = leader == nil
 		}
-		if t.again == nil {
-			*d, err = s.fromRedis(ctx, &t, *req, paid)
-			return err
+		if leader == nil {
+			return s.fromRedis(ctx, c, &t, d)
 		}
-		if err := wait.await(ctx, t.again, s.link.timeout); err != nil {
-			return err
+		if waitEnds == nil {
+			waitEnds = time.After(s.timeout / 10)
+		}
+		select {
+		case <-leader:
+		case <-waitEnds:
+			mayWait = false
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
 
-// sharedWait is one take's wait for other callers' trips, whose answers may serve it too: a lease's
-// renewal, or a scout's. Were each to make its own, a crowd on one key would keep Redis busy.
-type sharedWait struct {
-	timer *time.Timer
-	spent bool
-}
-
-// await waits for one trip. A take may still need a whole call after it, so it waits only for a tenth
-// of the timeout.
-func (w *sharedWait) await(ctx context.Context, answered <-chan struct{}, timeout time.Duration) error {
-	if w.timer == nil {
-		w.timer = time.NewTimer(timeout / 10)
+func (s *store) fromRedis(ctx context.Context, c *call, t *roundTrip, d *sluice.Decision) error {
+	if t.refreshes {
+		defer s.refusals.endRefresh(c.id, t.expired)
 	}
-	select {
-	case <-answered:
-	case <-w.timer.C:
-		w.spent = true
-	case <-ctx.Done():
-		return ctx.Err()
+	sending := *c
+	if sending.Doublings = t.doublings; c.N == 0 || !c.rule.Fits(c.N) {
+		sending.Request = script.Request{Verb: script.Peek} // whether it passes is known, but not the key's state
+	}
+	sent := s.send(&sending, t.sent)
+	if err := sent.Await(ctx); err != nil {
+		s.abandon(sending, sent, t.renews)
+		return err
+	}
+	reply, err := c.receive(sent)
+	leased := s.endRenewal(t.renews, c, reply)
+	if err != nil {
+		return err
+	}
+
+	charged := sending.Verb == script.Take && reply.Granted()
+	*d = c.rule.Decide(&c.Request, reply, charged)
+	if charged {
+		c.reply, d.Remaining = reply, d.Remaining+leased
+		if !t.refreshes { // Callers must find the expired refusal, and wait, until the new one is there.
+			s.refusals.drop(c.id)
+		}
+	}
+	paused := false
+	if t.hot && !c.waiter && s.refusals != nil {
+		if reply, paused = pauseIfNearlyEmpty(c, reply); paused && !charged {
+			*d = c.rule.Decide(&c.Request, reply, false)
+		}
+	}
+	// A refresh that took the last unit caches the refusal that the callers waiting on it would get.
+	if paused || !d.Allowed || t.refreshes {
+		s.refusals.add(c, t.cacheMiss, reply, t.sent, s.clock.Now())
 	}
 	return nil
 }
 
-// trip is what a take or a peek knows as it leaves for Redis.
-type trip struct {
-	offer
-	plan     *plan
-	id       string
-	sent     time.Duration
-	ticket   ticket
-	renewing *account
-	scouting bool
-}
-
-func (s *store) fromRedis(ctx context.Context, t *trip, req request, paid *receipt) (sluice.Decision, error) {
-	if t.scouting {
-		defer s.refusals.scouted(t.ticket, t.id)
-	}
-	p, sending := t.plan, req
-	if sending.doublings = t.doublings; req.n == 0 || !p.fits(req.n) {
-		sending = request{verb: verbPeek} // the verdict is known, but not how the key stands
-	}
-	sent := s.send(p, t.id, &sending, t.sent)
-	if err := sent.await(ctx); err != nil {
-		switch id, renewing := strings.Clone(t.id), t.renewing; {
-		case req.chargesWaiter():
-			s.abandoned.Go(s.settler(sent, p, id, sending, renewing))
-		case renewing != nil:
-			go s.settler(sent, p, id, sending, renewing)()
-		}
-		return sluice.Decision{}, err
-	}
-	answer, err := sent.reply(p)
-	var leased int64
-	if t.renewing != nil {
-		leased = s.renew(t.renewing, p, t.id, req.n, answer)
-	}
-	if err != nil {
-		return sluice.Decision{}, err
-	}
-
-	charged := sending.verb == verbTake && answer.granted()
-	d := p.decide(&req, answer.after(0), charged)
-	if charged {
-		d.Remaining += leased
-		*paid = receipt{reply: answer}
-		if !t.scouting { // its lapsed refusal must gather followers until the new one is there
-			s.refusals.outdate(t.id)
+// abandon finishes in the background a call whose context has ended: a renewal must end, and a waiter's
+// charge is taken back.
+func (s *store) abandon(c call, sent conn.Pending, renews *leasedKey) {
+	c.id = strings.Clone(c.id)
+	books := c.waiter && c.Verb == script.Take
+	finish := func() {
+		c.reply, _ = c.receive(sent) // nobody is left to tell of an error
+		s.endRenewal(renews, &c, c.reply)
+		if books && c.reply.Granted() {
+			s.unbook(&c)
 		}
 	}
-	dry := false
-	if t.hot && !req.atOnce && s.refusals != nil {
-		if answer, dry = paused(p, req.n, answer); dry && !charged {
-			d = p.decide(&req, answer.after(0), false)
-		}
-	}
-	// A scout that took the last unit knows its followers' answer.
-	if dry || !d.Allowed || t.scouting {
-		s.refusals.remember(t.ticket, p, t.id, req.n, answer, t.sent, s.now())
-	}
-	return d, nil
-}
-
-func (r *request) chargesWaiter() bool { return r.atOnce && r.verb == verbTake }
-
-// settler returns the way to finish a call whose caller has gone. A waiter's charge is taken back.
-func (s *store) settler(sent pending, p *plan, id string, req request, renewing *account) func() {
-	return func() {
-		answer, err := sent.reply(p)
-		if renewing != nil {
-			s.renew(renewing, p, id, req.n, answer)
-		}
-		if err == nil && req.chargesWaiter() && answer.granted() {
-			s.unbook(p, id, req.n, receipt{reply: answer})
-		}
-	}
-}
-
-func (s *store) undoOf(p *plan, id string, n int64, paid receipt) sluice.Undo {
-	return func(ctx context.Context) error {
-		if paid.lease != nil && paid.lease.putBack(n) {
-			return nil
-		}
-		return s.credit(ctx, p, id, &request{verb: verbUndo, n: n, undoes: paid.reply})
+	if books {
+		s.abandoned.Go(finish)
+	} else if renews != nil {
+		go finish()
 	}
 }

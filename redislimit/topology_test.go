@@ -88,19 +88,19 @@ func TestCluster(t *testing.T) {
 	}
 	third := nodes[(slot*3/16384+2)%3]
 
-	t.Run("nodes that are away are one outage, for their own keys", func(t *testing.T) {
+	t.Run("nodes that are unavailable are one outage, for their own keys", func(t *testing.T) {
 		onFrom, onTo, onThird := keyOn(from), keyOn(to), keyOn(third)
 		to.Freeze()
 		require.False(t, servedByRedis("k"))
 		redistest.Await(t, "the other nodes serve again", func() bool { return servedByRedis(onFrom) && servedByRedis(onThird) })
-		start := time.Now()
 		assert.False(t, servedByRedis(onTo))
-		assert.Less(t, time.Since(start), clusterTimeout, "a call waited for the frozen node")
+		take(t, l, onTo, 1)
 
 		from.Freeze()
 		require.False(t, servedByRedis(onFrom))
 		to.Thaw()
 		redistest.Await(t, "the thawed node serves again", func() bool { return servedByRedis(onTo) })
+		assert.Zero(t, to.Int("EXISTS", "sluice:test:"+onTo), "a call was sent to the frozen node")
 		assert.True(t, l.Down())
 		from.Thaw()
 		awaitUp(t, l)
@@ -139,8 +139,8 @@ func TestSentinel(t *testing.T) {
 	url := func(set, sentinelPassword string) string {
 		return "redis://:s3cret-data@" + sentinel.Addr + "?master_set=" + set + "&sentinel_password=" + sentinelPassword
 	}
-	requireFault(t, url(redistest.MasterSet, "s3cret-wrong"), "WRONGPASS")
-	requireFault(t, url("other", "s3cret-sentinel"), "master")
+	requirePermanentError(t, url(redistest.MasterSet, "s3cret-wrong"), "WRONGPASS")
+	requirePermanentError(t, url("other", "s3cret-sentinel"), "master")
 
 	l := open(t, url(redistest.MasterSet, "s3cret-sentinel"), "test", slow(5), redislimit.WithTimeout(5*time.Second))
 	assert.Equal(t, 3, passes(t, l, "k", 3))

@@ -9,43 +9,35 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/gate"
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// recheckInterval is the longest that a waiter sleeps at a stretch. Nothing tells it of another
-// machine's Refund, or of a new answer from ruleFor.
+// recheckInterval is the longest that a waiter sleeps at a time. Nothing tells it of another machine's
+// Refund, or of a new answer from ruleFor.
 const recheckInterval = time.Second
 
-// line is what a key's waiters share.
-type line struct {
-	wasReset bool // since the first of them booked, so that its booking is gone
+// queueState is what a key's waiters share.
+type queueState struct {
+	wasReset bool // the key was reset after the first waiter booked, so its booking is gone
 }
 
-// wakeAll has every sleeper look at its rule again.
-func (s *store) wakeAll() {
-	s.waiters.WakeAll()
-}
-
-// wakeAfterReset has the key's sleeper book again.
-func (s *store) wakeAfterReset(id string) {
-	queue := s.waiters.Find(id)
-	queue.With(func(l *line) { l.wasReset = true })
-	queue.Wake()
-}
+// Wait is WaitN for one unit.
+func (s *store) Wait(ctx context.Context, key string) error { return s.WaitN(ctx, key, 1) }
 
 // WaitN blocks until n units pass for key, or ctx ends. It fails at once with [sluice.ErrNeverFits] or
 // [sluice.ErrWouldMissDeadline] when waiting is of no use.
 //
 // A process's waiters on a key go in arrival order, and only the first of them calls Redis. On a
-// bucket it books its turn, so no Take on any machine can starve it. A cancelled waiter gives its
+// bucket it books its units ahead, so no Take on any machine can starve it. A cancelled waiter gives its
 // booking back, unless another machine's waiter has booked behind it. On a window or an All the first
 // waiter asks again when there is room, and may find it taken.
 func (s *store) WaitN(ctx context.Context, key string, n int64) error {
 	w := waiter{store: s, key: key, id: keyID(key), n: n}
 
-	// While nobody queues, callers go to Redis side by side. Behind a queue they only look, to fail early.
-	first := verbTake
+	// With no queue, callers go to Redis concurrently. Behind a queue they only peek, to fail early.
+	first := script.Take
 	if s.waiters.Find(w.id) != nil {
-		first = verbPeek
+		first = script.Peek
 	}
 	if passed, _, err := w.try(ctx, first); passed || err != nil {
 		return err
@@ -58,7 +50,7 @@ func (s *store) WaitN(ctx context.Context, key string, n int64) error {
 	}
 	defer s.waiters.Leave(w.id, queue, false)
 	for w.queue = queue; ; {
-		passed, retryAfter, err := w.try(ctx, verbTake)
+		passed, retryAfter, err := w.try(ctx, script.Take)
 		if passed || err != nil {
 			return err
 		}
@@ -72,7 +64,7 @@ type waiter struct {
 	*store
 	key, id string
 	n       int64
-	queue   *gate.Queue[line] // set once it is first in line
+	queue   *gate.Queue[queueState] // set once it is first in the queue
 }
 
 func (w *waiter) sleep(ctx context.Context, d time.Duration) error {
@@ -80,140 +72,145 @@ func (w *waiter) sleep(ctx context.Context, d time.Duration) error {
 	return err
 }
 
-// wasReset reports whether the key was reset since it was last asked.
+// wasReset reports whether the key was reset since the last call of this method.
 func (w *waiter) wasReset() (was bool) {
-	w.queue.With(func(l *line) { was, l.wasReset = l.wasReset, false })
+	w.queue.With(func(q *queueState) { was, q.wasReset = q.wasReset, false })
 	return was
 }
 
-// try makes one attempt. At the head of the queue that may book a turn, and sleep until it.
-func (w *waiter) try(ctx context.Context, verb verb) (passed bool, retryAfter time.Duration, err error) {
-	p, err := w.begin(ctx, w.key)
+// try makes one attempt. For the first in the queue, that may be to book the units and sleep until they are due.
+func (w *waiter) try(ctx context.Context, verb script.Verb) (passed bool, retryAfter time.Duration, err error) {
+	rule, err := w.begin(ctx, w.key, verb)
 	if err != nil {
 		return false, 0, err
 	}
-	if !p.fits(w.n) {
+	if !rule.Fits(w.n) {
 		return false, 0, sluice.ErrNeverFits
 	}
-	deadline, hasDeadline := ctx.Deadline()
-	if w.n == 0 || (verb == verbPeek && !hasDeadline) {
+	if w.n == 0 || (verb == script.Peek && timeLeft(ctx) == sluice.Never) {
 		return w.n == 0, 0, nil
 	}
-	timeLeft := func() time.Duration {
-		if hasDeadline {
-			return time.Until(deadline)
-		}
-		return sluice.Never
-	}
 
-	req := request{verb: verb, n: w.n, atOnce: true}
-	if w.queue != nil && p.loneBucket() != nil {
+	c := &call{Request: script.Request{Verb: verb, N: w.n, NoDelay: true}, rule: rule, id: w.id, waiter: true}
+	if w.queue != nil && rule.IsBucket() {
 		w.wasReset()
-		req.patience = max(timeLeft(), 0)
+		c.Patience = timeLeft(ctx)
 	}
-	d, err := w.byRedis(ctx, p, &req)
+	d, err := w.tryRedis(ctx, c)
 	if errors.Is(err, ErrUnavailable) {
-		d, err = w.byPolicy(ctx, p, verb, err)
+		d, err = w.tryPolicy(ctx, c, err)
 	}
-	if err == nil && !d.Allowed && d.RetryAfter > max(timeLeft(), 0) {
+	if err == nil && !d.Allowed && d.RetryAfter > timeLeft(ctx) {
 		err = sluice.ErrWouldMissDeadline
 	}
-	return err == nil && d.Allowed && verb == verbTake, d.RetryAfter, err
+	return err == nil && d.Allowed && verb == script.Take, d.RetryAfter, err
 }
 
-// byRedis makes an attempt, and sleeps out the turn that it books, if any. A turn that is given up is
-// a refusal with no wait.
-func (w *waiter) byRedis(ctx context.Context, p *plan, req *request) (d sluice.Decision, err error) {
-	if req.verb == verbTake {
+func timeLeft(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return max(time.Until(deadline), 0)
+	}
+	return sluice.Never
+}
+
+// tryRedis makes an attempt, and sleeps until its booking is due, if it makes one. A booking that is given
+// up is a refusal with no wait.
+func (w *waiter) tryRedis(ctx context.Context, c *call) (d sluice.Decision, err error) {
+	if c.Verb == script.Take {
 		// Only Close takes the write lock, and it may be waiting for the ruleFor that made this call.
-		if !w.booking.TryRLock() {
+		if !w.bookings.TryRLock() {
 			return d, ErrClosed
 		}
-		defer w.booking.RUnlock()
+		defer w.bookings.RUnlock()
 		if w.closed.Load() {
 			return d, ErrClosed
 		}
 	}
-	var paid receipt
-	if err = w.decide(ctx, p, w.id, req, &d, &paid); err != nil || paid.booked() == 0 {
+	if err = w.decide(ctx, c, &d); err != nil || c.bookedWait() == 0 {
 		return d, err
 	}
-	if d.Allowed, err = w.awaitTurn(ctx, p, paid.booked()); !d.Allowed {
-		w.unbook(p, w.id, w.n, paid)
+	if d.Allowed, err = w.awaitBooking(ctx, c); !d.Allowed {
+		w.unbook(c)
 	}
 	return d, err
 }
 
-// dismissWaiters wakes every sleeper, who must find the store closed, and waits until their bookings
-// are back.
-func (s *store) dismissWaiters() {
-	s.beginClosing()
-	s.wakeAll()
-	s.booking.Lock()
-	defer s.booking.Unlock()
-	s.abandoned.Wait()
+// bookedWait returns how long a waiter must sleep for the units that it has been charged.
+func (c *call) bookedWait() time.Duration {
+	if c.reply == "" || c.Patience == 0 || c.lease != nil {
+		return 0
+	}
+	return c.rule.BookedWait(c.reply)
 }
 
-// awaitTurn sleeps until a booking is due. It stops early if the rule changes or the key is reset.
-func (w *waiter) awaitTurn(ctx context.Context, booked *plan, wait time.Duration) (bool, error) {
+// awaitBooking sleeps until a booking is due. It stops early if the rule changes or the key is reset.
+func (w *waiter) awaitBooking(ctx context.Context, c *call) (due bool, _ error) {
 	// Close waits for this booking, and must not wait for a slow ruleFor as well.
 	lookup, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(w.closing, cancel)()
-	for due := time.Now().Add(wait); time.Now().Before(due); {
-		p, err := w.begin(lookup, w.key)
+	for until := time.Now().Add(c.bookedWait()); time.Now().Before(until); {
+		rule, err := w.begin(lookup, w.key, c.Verb)
 		if w.closed.Load() {
 			return false, ErrClosed
 		}
-		if err != nil || !p.sameAs(booked) || w.wasReset() {
+		if err != nil || !rule.Same(c.rule) || w.wasReset() {
 			return false, cmp.Or(ctx.Err(), err)
 		}
-		if err := w.sleep(ctx, time.Until(due)); err != nil {
+		if err := w.sleep(ctx, time.Until(until)); err != nil {
 			return false, err
 		}
 	}
 	return true, nil
 }
 
-// byPolicy makes an attempt that Redis could not answer.
-func (w *waiter) byPolicy(ctx context.Context, p *plan, verb verb, cause error) (sluice.Decision, error) {
-	if w.policy != ReturnError && (verb == verbPeek || w.policy == FallBack && w.queue == nil) {
-		return sluice.Decision{}, nil // on to the queue
+// unbook gives back what a waiter was charged. If that fails the charge stays, which errs on the safe side.
+func (s *store) unbook(c *call) {
+	undo := c.undo(c.N)
+	if c.bookedWait() > 0 {
+		undo.Verb = script.Unbook
+	}
+	_ = s.giveBack(undo)
+}
+
+// tryPolicy makes an attempt that Redis could not answer.
+func (w *waiter) tryPolicy(ctx context.Context, c *call, cause error) (sluice.Decision, error) {
+	if w.policy != ReturnError && (c.Verb == script.Peek || w.policy == FallBack && w.queue == nil) {
+		return sluice.Decision{}, nil // The waiter joins the queue first.
 	}
 	if w.policy != FallBack {
-		return w.askPolicy(ctx, p, w.key, request{n: w.n}, nil, cause)
+		return w.askPolicy(ctx, w.key, c, nil, cause)
 	}
-	covered := w.link.whileCovered(w.prefix + w.id)
-	if covered == nil {
-		return sluice.Decision{}, nil // Redis is back already
+	outage := w.conn.WhileDown(w.prefix + w.id)
+	if outage == nil {
+		return sluice.Decision{}, nil // The outage is already over.
 	}
 	w.fallbacks.Add(1)
 	local, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(covered, cancel)()
-	switch err := w.local.WaitN(local, w.key, w.n); {
+	defer context.AfterFunc(outage, cancel)()
+	switch err := w.fallback.WaitN(local, w.key, w.n); {
 	case errors.Is(err, sluice.ErrNeverFits): // too large for this machine's share, but not for the rule
 		return sluice.Decision{RetryAfter: outageRetry}, nil
-	case err != nil && covered.Err() != nil:
-		return sluice.Decision{}, nil // to try again, or to hear of Close
+	case err != nil && outage.Err() != nil:
+		return sluice.Decision{}, nil // The next attempt goes to Redis, or finds the limiter closed.
 	default:
 		return sluice.Decision{Allowed: err == nil}, err
 	}
 }
 
-// booked returns how long a waiter must sleep for the turn that it has paid for.
-func (r receipt) booked() time.Duration {
-	if r.reply == "" || r.lease != nil {
-		return 0
-	}
-	return r.reply.after(0).duration(r.reply.wait(0))
+// wakeAfterReset makes the key's sleeping waiter book again.
+func (s *store) wakeAfterReset(id string) {
+	queue := s.waiters.Find(id)
+	queue.With(func(q *queueState) { q.wasReset = true })
+	queue.Wake()
 }
 
-// unbook gives back what a waiter paid. If that fails the charge stays, which errs on the safe side.
-func (s *store) unbook(p *plan, id string, n int64, paid receipt) {
-	req := request{verb: verbUndo, n: n, undoes: paid.reply}
-	if paid.booked() > 0 {
-		req.verb = verbUnbook
-	}
-	_ = s.credit(context.Background(), p, id, &req)
+// stopWaiters wakes every waiter, which finds the store closed, and waits until their bookings are back.
+func (s *store) stopWaiters() {
+	s.beginClosing()
+	s.waiters.WakeAll()
+	s.bookings.Lock()
+	defer s.bookings.Unlock()
+	s.abandoned.Wait()
 }

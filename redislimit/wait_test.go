@@ -2,10 +2,7 @@ package redislimit_test
 
 import (
 	"context"
-	"regexp"
 	"runtime"
-	"runtime/pprof"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,25 +17,19 @@ import (
 	"github.com/sluice/sluice/redislimit"
 )
 
-var asleepInTheGate = regexp.MustCompile(`\[select.*\]:\n.*/internal/gate\.`)
-
-// waiting starts a waiter, and returns once it is in the queue behind so many others. It counts
+// waiting starts a waiter, and returns once it is in the queue behind the given number of others. It counts
 // goroutines, so its test must not be parallel.
 func waiting(ctx context.Context, t *testing.T, l *redislimit.Limiter, n int64, ahead int) <-chan error {
 	t.Helper()
 	result := make(chan error, 1)
 	go func() { result <- l.WaitN(ctx, "k", n) }()
-	redistest.Await(t, "the waiter has queued", func() bool {
-		var stacks strings.Builder
-		require.NoError(t, pprof.Lookup("goroutine").WriteTo(&stacks, 2))
-		return len(asleepInTheGate.FindAllString(stacks.String(), -1)) > ahead
-	})
+	redistest.Await(t, "the waiter has queued", func() bool { return goroutines(t, asleepInTheGate) > ahead })
 	return result
 }
 
-func awaitBooking(t *testing.T, l *redislimit.Limiter, owed time.Duration) {
+func awaitBooking(t *testing.T, l *redislimit.Limiter, debt time.Duration) {
 	t.Helper()
-	redistest.Await(t, "the waiter has booked", func() bool { return peek(t, l, "k", 0).ResetAfter == owed })
+	redistest.Await(t, "the waiter has booked", func() bool { return peek(t, l, "k", 0).ResetAfter == debt })
 }
 
 func TestAWaitThatIsOfNoUseFailsAtOnceAndCostsNothing(t *testing.T) {
@@ -69,21 +60,42 @@ func TestAWaitThatIsOfNoUseFailsAtOnceAndCostsNothing(t *testing.T) {
 	}
 }
 
-func TestWaitersGoNoSoonerThanTheRuleAllows(t *testing.T) {
-	t.Parallel()
+// The server's clock stands still, so the debt shows that each waiter booked behind the one before.
+func TestEachWaiterOnABucketBooksItsOwnUnits(t *testing.T) {
 	url := redistest.Start(t).URL()
-	six := conformance.SixRules(1, 20*ms)
-	for _, rule := range append(six, sluice.All{six[0], six[1], six[4]}) {
-		name, start := freshName(), time.Now()
+	_, frozen := stoppedClock()
+	for _, rule := range []sluice.Rule{bucket(1, ms, 1), sluice.LeakyBucket{Limit: 1, Per: ms}} {
+		name := freshName()
 		var callers sync.WaitGroup
 		for range 2 {
-			l := open(t, url, name, rule, strict()...)
+			l := open(t, url, name, rule, strict(frozen)...)
 			for range 4 {
-				callers.Go(func() { assert.NoError(t, l.WaitN(t.Context(), "k", 1)) })
+				callers.Go(func() { assert.NoError(t, l.Wait(t.Context(), "k")) })
 			}
 		}
 		callers.Wait()
-		assert.GreaterOrEqual(t, time.Since(start), 6*20*ms, rule)
+		assert.Equal(t, 8*ms, peek(t, open(t, url, name, rule, strict(frozen)...), "k", 0).ResetAfter, rule)
+	}
+}
+
+func TestAWaiterOnAWindowOrAnAllAsksAgainUntilThereIsRoom(t *testing.T) {
+	server := redistest.Start(t)
+	six := conformance.SixRules(1, ms)
+	for _, rule := range append(six, sluice.All(six)) {
+		if !hasWindow(rule) {
+			continue
+		}
+		clock, option := stoppedClock()
+		l := open(t, server.URL(), freshName(), rule, strict(option, redislimit.WithoutRefusalMemory())...)
+		take(t, l, "k", 1)
+		clock.Advance(peek(t, l, "k", 1).RetryAfter - time.Microsecond)
+		before, result := server.ScriptCalls(), make(chan error, 1)
+		go func() { result <- l.Wait(t.Context(), "k") }()
+		redistest.Await(t, "the waiter has asked several times", func() bool { return server.ScriptCalls() > before+3 })
+		require.Empty(t, result, rule)
+		clock.Advance(time.Microsecond)
+		require.NoError(t, <-result)
+		assert.Zero(t, peek(t, l, "k", 1).Remaining, rule)
 	}
 }
 
@@ -94,7 +106,7 @@ func TestWaitersGoInArrivalOrderAndFollowANewRule(t *testing.T) {
 	for ahead, n := range []int64{10, 1, 5, 1} {
 		results = append(results, waiting(t.Context(), t, l, n, ahead))
 	}
-	// Each step frees enough for the next in line, and so for some who came later, too.
+	// Each step frees enough for the next in the queue, and so for some who came later, too.
 	for i, burst := range []int64{20, 21, 26, 27} {
 		for _, later := range results[i:] {
 			require.Empty(t, later)
@@ -104,7 +116,7 @@ func TestWaitersGoInArrivalOrderAndFollowANewRule(t *testing.T) {
 	}
 }
 
-func TestASleeperWhoNoLongerFitsIsTold(t *testing.T) {
+func TestAWaiterThatNoLongerFitsIsTold(t *testing.T) {
 	l := machine(t, redistest.Start(t), slow(10))
 	take(t, l, "k", 10)
 	result := waiting(t.Context(), t, l, 5, 0)
@@ -112,7 +124,7 @@ func TestASleeperWhoNoLongerFitsIsTold(t *testing.T) {
 	require.ErrorIs(t, <-result, sluice.ErrNeverFits)
 }
 
-func TestAResetWakesASleeper(t *testing.T) {
+func TestAResetWakesAWaiter(t *testing.T) {
 	url := redistest.Start(t).URL()
 	for _, rule := range conformance.SixRules(2, 366*day) {
 		l := open(t, url, freshName(), rule, strict()...)
@@ -135,7 +147,7 @@ func TestABookingKeepsItsPlaceAgainstOtherMachines(t *testing.T) {
 	clock.Advance(4 * time.Hour)
 	assert.Zero(t, passes(t, there, "k", 1), "a take got ahead of the waiter")
 
-	// Once another has booked behind it, giving the turn back would let a third go beside that one.
+	// Once another has booked behind it, giving the booking back would let a third go beside that one.
 	laterCtx, cancelLater := context.WithCancel(t.Context())
 	second := waiting(laterCtx, t, there, 1, 0)
 	awaitBooking(t, here, 7*time.Hour)
@@ -147,16 +159,17 @@ func TestABookingKeepsItsPlaceAgainstOtherMachines(t *testing.T) {
 	awaitBooking(t, here, 6*time.Hour)
 }
 
-func TestAWaiterCancelledWhileItsCallIsOnItsWayCostsNothing(t *testing.T) {
+func TestAWaiterCancelledWhileItsCallIsInFlightCostsNothing(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
 	l := machine(t, server, slow(5), frozen)
 	take(t, l, "k", 1)
 	before := server.ScriptCalls()
 	server.Freeze()
-	ctx, cancel := context.WithTimeout(t.Context(), 100*ms)
-	defer cancel()
-	require.ErrorIs(t, l.WaitN(ctx, "k", 2), context.DeadlineExceeded)
+	ctx, cancel := context.WithCancel(t.Context())
+	result := inFlight(t, func() error { return l.WaitN(ctx, "k", 2) })
+	cancel()
+	require.ErrorIs(t, <-result, context.Canceled)
 	server.Thaw()
 	redistest.Await(t, "it was charged and undone", func() bool { return server.ScriptCalls() == before+2 })
 	assert.EqualValues(t, 4, peek(t, l, "k", 1).Remaining)
@@ -174,7 +187,7 @@ func TestAWaiterLeavesTheFallbackWhenRedisIsBack(t *testing.T) {
 	assert.EqualValues(t, 9, peek(t, l, "k", 1).Remaining)
 }
 
-func TestCloseDismissesWaitersAtNoCost(t *testing.T) {
+func TestCloseStopsWaitersAtNoCost(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
 	l := machine(t, server, slow(1), frozen)
@@ -204,7 +217,7 @@ func cancelledAfter(t *testing.T, delay time.Duration) context.Context {
 	return ctx
 }
 
-func TestCloseRightAfterACancellationStrandsNoCharge(t *testing.T) {
+func TestCloseRightAfterACancellationLeavesNoCharge(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
 	observer := machine(t, server, slow(1), frozen)
@@ -217,7 +230,7 @@ func TestCloseRightAfterACancellationStrandsNoCharge(t *testing.T) {
 	}
 }
 
-func TestCloseRightAfterACancellationStrandsNoBooking(t *testing.T) {
+func TestCloseRightAfterACancellationLeavesNoBooking(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
 	observer := machine(t, server, slow(1), frozen)
@@ -232,7 +245,7 @@ func TestCloseRightAfterACancellationStrandsNoBooking(t *testing.T) {
 	}
 }
 
-func TestCloseDoesNotWaitForASleepersRuleFor(t *testing.T) {
+func TestCloseDoesNotWaitForAWaitersRuleFor(t *testing.T) {
 	var stuck atomic.Bool
 	asked := make(chan struct{})
 	registry := sluice.Must(redislimit.OpenRegistry(redistest.Start(t).URL(), "test", func(ctx context.Context, _ string) (sluice.Rule, error) {

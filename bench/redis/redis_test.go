@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	crowd = 64
+	manyCallers = 64
 
 	// decisionsUnit is decisions for each second of the server's CPU time, its network calls included.
 	decisionsUnit = "decisions/redis-cpu-s"
@@ -33,7 +33,7 @@ const (
 )
 
 var (
-	// Each key owes for the length of a sample, as a busy client's does, and is never refused.
+	// Under steady, no key becomes idle during a sample, as with a busy client, and none is refused.
 	steady = sluice.TokenBucket{Limit: 10, Per: time.Second, Burst: 1e6}
 	hot    = sluice.TokenBucket{Limit: 1e6, Per: time.Second, Burst: 1e10}
 	tight  = sluice.TokenBucket{Limit: 1, Per: time.Hour, Burst: 1}
@@ -59,7 +59,7 @@ type rig struct {
 // ours makes an outage an error, so that no row can time the fallback.
 func (r rig) ours(rule sluice.Rule, opts ...redislimit.Option) func() limiter {
 	return func() limiter {
-		opts := append(opts, redislimit.WithFailurePolicy(redislimit.ReturnError), redislimit.WithTimeout(10*time.Second))
+		opts := append(opts, noFallback...)
 		l := harness.Must(redislimit.Open(r.server.URL(), "api", rule, opts...))
 		r.b.Cleanup(func() { _ = l.Close() })
 		return func(key string) bool { return harness.Must(l.Take(context.Background(), key, 1)).Allowed }
@@ -110,15 +110,15 @@ func (r rig) row(name string, callers, keys int, path harness.Path, build func()
 	}}
 }
 
-// weighed adds the memory for each key to a row.
-func (r rig) weighed(row harness.Row, build func() limiter) harness.Row {
+// withMemory adds the memory for each key to a row.
+func (r rig) withMemory(row harness.Row, build func() limiter) harness.Row {
 	return harness.Row{Name: row.Name, Build: func() harness.Sampler {
 		r.server.Do("FLUSHALL")
 		allow := build()
 		var callers sync.WaitGroup
-		for caller := range crowd {
+		for caller := range manyCallers {
 			callers.Go(func() {
-				for i := caller; i < memoryKeys; i += crowd {
+				for i := caller; i < memoryKeys; i += manyCallers {
 					allow(addresses[i])
 				}
 			})
@@ -133,7 +133,7 @@ func (r rig) weighed(row harness.Row, build func() limiter) harness.Row {
 			s, err := sample(length)
 			s.Metrics[memoryUnit] = bytes
 			if err == nil && held != memoryKeys {
-				err = fmt.Errorf("%d of %d keys were there to be weighed", held, memoryKeys)
+				err = fmt.Errorf("%d of %d keys were there to be measured", held, memoryKeys)
 			}
 			return s, err
 		}
@@ -157,15 +157,15 @@ func BenchmarkRedis(b *testing.B) {
 	)
 
 	rows := []harness.Row{
-		r.weighed(row(steady, crowd, 1000, harness.Admit, "sluice", r.ours(steady)), r.ours(tight)),
-		r.weighed(row(steady, crowd, 1000, harness.Admit, "redis-rate", r.redisRate(steady, 0)), r.redisRate(tight, 0)),
-		row(steady, crowd, 1000, harness.Admit, "redis-rate-pool64", r.redisRate(steady, crowd)),
-		row(steady, crowd, 1000, harness.Admit, "none", r.ping),
-		row(hot, crowd, 1, harness.Admit, "sluice", r.ours(hot)),
-		row(hot, crowd, 1, harness.Admit, "sluice-leases", r.ours(hot, redislimit.WithLeases())),
-		row(hot, crowd, 1, harness.Admit, "redis-rate", r.redisRate(hot, 0)),
-		row(tight, crowd, 1, harness.Refuse, "sluice", r.ours(tight)),
-		row(tight, crowd, 1, harness.Refuse, "redis-rate", r.redisRate(tight, 0)),
+		r.withMemory(row(steady, manyCallers, 1000, harness.Admit, "sluice", r.ours(steady)), r.ours(tight)),
+		r.withMemory(row(steady, manyCallers, 1000, harness.Admit, "redis-rate", r.redisRate(steady, 0)), r.redisRate(tight, 0)),
+		row(steady, manyCallers, 1000, harness.Admit, "redis-rate-pool64", r.redisRate(steady, manyCallers)),
+		row(steady, manyCallers, 1000, harness.Admit, "none", r.ping),
+		row(hot, manyCallers, 1, harness.Admit, "sluice", r.ours(hot)),
+		row(hot, manyCallers, 1, harness.Admit, "sluice-leases", r.ours(hot, redislimit.WithLeases())),
+		row(hot, manyCallers, 1, harness.Admit, "redis-rate", r.redisRate(hot, 0)),
+		row(tight, manyCallers, 1, harness.Refuse, "sluice", r.ours(tight)),
+		row(tight, manyCallers, 1, harness.Refuse, "redis-rate", r.redisRate(tight, 0)),
 	}
 	const day = 24 * time.Hour
 	for _, rule := range []sluice.Rule{
@@ -174,10 +174,10 @@ func BenchmarkRedis(b *testing.B) {
 		sluice.SlidingWindow{Limit: 1e6, Per: day},
 		sluice.SlidingLog{Limit: 10_000, Per: day},
 	} {
-		rows = append(rows, r.weighed(row(rule, crowd, 1000, harness.Admit, "sluice", r.ours(rule)), r.ours(rule)))
+		rows = append(rows, r.withMemory(row(rule, manyCallers, 1000, harness.Admit, "sluice", r.ours(rule)), r.ours(rule)))
 	}
 	both := sluice.All{steady, sluice.FixedWindow{Limit: 1e6, Per: day}}
-	allName := strings.Replace(name(both, crowd, 1000, harness.Admit, "sluice"), "token-bucket", "all-of-two", 1)
-	rows = append(rows, r.weighed(r.row(allName, crowd, 1000, harness.Admit, r.ours(both)), r.ours(both)))
+	allName := strings.Replace(name(both, manyCallers, 1000, harness.Admit, "sluice"), "token-bucket", "all-of-two", 1)
+	rows = append(rows, r.withMemory(r.row(allName, manyCallers, 1000, harness.Admit, r.ours(both)), r.ours(both)))
 	harness.CompareOnAllCores(b, rows...)
 }

@@ -11,10 +11,10 @@ local function window()
     return fraction > 0 and units + 1 or units
   end
   local function refund(m, units) m.x = max(m.x - units, 0) end
-  local function drained(m)
+  local function untilIdle(m)
     if m.x == 0 and m.y == 0 then return 0 end
     local left = slotLeft(m, m.at)
-    if m.kind == WEIGHTED and m.x > 0 then left = left + m.per end
+    if m.kind == WEIGHTED_WINDOW and m.x > 0 then left = left + m.per end
     return ceil(left / m.scale)
   end
 
@@ -22,14 +22,14 @@ local function window()
     advance = function(m, to)
       local past = (to - m.at) * m.scale - slotLeft(m, m.at)
       if past >= 0 then
-        m.x, m.y = 0, (m.kind == WEIGHTED and past < m.per) and m.x or 0
+        m.x, m.y = 0, (m.kind == WEIGHTED_WINDOW and past < m.per) and m.x or 0
       end
       m.at = to
     end,
     wait = function(m, units)
       if usedRoundedUp(m) + units <= m.limit then return 0 end
       local left = slotLeft(m, m.at)
-      if m.kind == WEIGHTED then
+      if m.kind == WEIGHTED_WINDOW then
         if m.x + units <= m.limit then
           left = left - muldiv(m.limit - m.x - units, m.per, m.y)
         else
@@ -45,8 +45,6 @@ local function window()
     end,
     used = used,
     start = function(m, units, fraction) m.x = fraction > 0 and units + 1 or units end,
-
-    -- cut fits the history to a new Limit.
     cut = function(m)
       m.x = min(m.x, m.limit)
       if usedRoundedUp(m) > m.limit then
@@ -54,7 +52,8 @@ local function window()
         m.y = min(m.y, rest > 0 and most + 1 or most)
       end
     end,
-    drained = drained,
-    report = function(m) return usedRoundedUp(m), drained(m) end,
+    untilIdle = untilIdle,
+    report = function(m) return usedRoundedUp(m), untilIdle(m) end,
   }
 end
+algorithms[FIXED_WINDOW], algorithms[WEIGHTED_WINDOW] = window, window

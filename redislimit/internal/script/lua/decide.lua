@@ -1,3 +1,4 @@
+-- The general path: read the members, decide, write them back, and reply.
 local members, lag, changed = nil, 0, false
 if value == '' then
   members = readRule(rule, now)
@@ -5,22 +6,23 @@ else
   if string.byte(value) ~= FORMAT then
     return redis.error_reply('ERR the key holds no Sluice state of format ' .. FORMAT)
   end
-  local writer, seen
-  members, writer, seen = readValue()
+  local seen
+  members, seen = readValue()
   -- Time stands still for a key until a clock that stepped back has caught up.
   if seen > now then lag, now = seen - now, seen end
-  if history or string.sub(value, 1, #rule) ~= rule then members, changed = catchUp(members, writer, seen) end
+  changed = string.sub(value, 1, #rule) ~= rule
+  if changed then members = convert(members, max(seen, now - ruleAge)) end
 end
 
-local longest, operandsAt = 0, 14
+local longest, operandsAt = 0, 10
 for i = 1, #members do
   local m = members[i]
   m.does.advance(m, now)
-  if m.kind <= LEAKY then
+  if m.does.isBucket then
     local _
     m.costWhole, m.costPart, m.roomWhole, m.roomPart, _, operandsAt = struct.unpack('<ddddd', request, operandsAt)
   end
-  m.wait = (verb <= CHARGE and n > 0 and (m.kind <= LEAKY or n <= m.capacity)) and m.does.wait(m, n) or 0
+  m.wait = (verb <= CHARGE and n > 0 and (m.does.isBucket or n <= m.capacity)) and m.does.wait(m, n) or 0
   longest = max(longest, m.wait)
 end
 
@@ -28,7 +30,7 @@ end
 local granted = (verb >= CHARGE or longest <= patience) and 1 or 0
 local writes = granted == 1 and verb ~= PEEK
 
--- The charge of a rule that has since changed is no longer told apart from any other.
+-- Once the rule has changed, one charge can no longer be told from the others, so an undo does nothing.
 if changed and verb >= UNDO then writes = false end
 
 if writes then
@@ -66,8 +68,8 @@ if writes then
   write(members, value ~= '' and not changed, lag)
 elseif changed and verb ~= PEEK then
   -- A refusal leaves the other rule's state alone: were it cut to this rule's capacity, machines
-  -- still on the other rule would be granted the difference, again and again. It must only live
-  -- for as long as this rule needs it.
+  -- still on the other rule would be granted the difference, again and again. Its TTL is
+  -- only extended, to as long as this rule needs it.
   local ttl = lifetime(members, lag)
   if ttl and redis.call('PTTL', key) < tonumber(ttl) then redis.call('PEXPIRE', key, ttl) end
 end

@@ -1,7 +1,7 @@
--- TokenBucket and LeakyBucket. The state is the time that the bucket needs to be as new: m.x
+-- TokenBucket and LeakyBucket. The state is the debt, the time until the bucket is idle: m.x
 -- microseconds, and m.y parts of one. A microsecond has limit*scale parts, so a unit costs exactly
 -- m.per of them and nothing drifts. The client, which has 128-bit arithmetic, gives each request's
--- cost and the most that may be owed for it to fit (the room) in the same form.
+-- cost and the largest debt with which it fits (the room) in the same form.
 local function bucket()
   local function shift(m, whole, part)
     local parts = m.limit * m.scale
@@ -20,6 +20,7 @@ local function bucket()
   end
 
   return {
+    isBucket = true,
     advance = function(m, to)
       shift(m, m.at - to, 0)
       m.at = to
@@ -30,11 +31,11 @@ local function bucket()
     add = function(m) shift(m, m.costWhole, m.costPart) end,
     refund = function(m) shift(m, -m.costWhole, -m.costPart) end,
 
-    -- Here the room is what the charge left owing. If that has only drained since, nothing has
-    -- queued behind it.
+    -- Here the room is the debt that the charge left. If only time has changed it since, no other
+    -- charge has followed.
     undo = function(m, _, when)
       local since = max(m.at - when, 0)
-      if m.kind == TOKEN and verb == UNDO then
+      if m.kind == TOKEN_BUCKET and verb == UNDO then
         if m.costWhole >= since then shift(m, since - m.costWhole, -m.costPart) end
       elseif m.x == m.roomWhole - since and m.y == m.roomPart then
         shift(m, -m.costWhole, -m.costPart)
@@ -53,7 +54,8 @@ local function bucket()
       m.x, m.y = muldiv(used, m.per, parts)
       shift(m, floor(extra / parts), extra % parts)
     end,
-    drained = function(m) return m.y > 0 and m.x + 1 or m.x end,
+    untilIdle = function(m) return m.y > 0 and m.x + 1 or m.x end,
     report = function(m) return m.x, m.y end,
   }
 end
+algorithms[TOKEN_BUCKET], algorithms[LEAKY_BUCKET] = bucket, bucket

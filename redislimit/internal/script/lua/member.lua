@@ -1,6 +1,8 @@
--- A member is one leaf of the rule with its state: a table with the fields kind, scale, slots, per,
--- limit and capacity, where Per is per/scale microseconds, and `at`, the time its state speaks of.
--- Its algorithm, m.does, has:
+-- A member is one rule of an All with its state: a table with the fields kind, scale, slots, per, limit
+-- and capacity, where Per is per/scale microseconds. Its state is the numbers x and y, as of the time `at`.
+--
+-- Each file of kinds/ registers a function in `algorithms`, under the constant of each kind that it
+-- implements. The function returns the table m.does, which has:
 --
 --   advance(m, to)     lets time pass
 --   wait(m, n)         microseconds until n units fit; not positive if they do
@@ -9,11 +11,13 @@
 --   undo(m, n, when)   gives back what the charge made at `when` still holds
 --   used(m)            units in use: a whole number, and a fraction of one over m.per
 --   start(m, used, fraction, over)   begins with that much in use
---   drained(m)         microseconds until the state is as new
+--   cut(m, limit)      optional: fits a state that was copied from a rule with another Limit
+--   untilIdle(m)       microseconds until the state is the same as new
 --   report(m)          the two numbers that the reply carries
+--   isBucket           true if the request carries a cost and a room for the member
+--   isQueue            true if the state has entries too, as in kinds/queue.lua
+local algorithms = {}
 
-local TOKEN, LEAKY, FIXED, WEIGHTED, SLIDING, LOG = 1, 2, 3, 4, 5, 6
-local PEEK, CHARGE, REFUND, UNDO, UNBOOK = 2, 3, 4, 5, 6
 local HUGE = 2 ^ 52
 local n, patience, doublings, chargedAt, ruleAge = struct.unpack('<ddddd', request, #request - 39)
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max

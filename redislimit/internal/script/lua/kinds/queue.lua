@@ -5,15 +5,6 @@
 -- The live entries are m.first to m.last-1, and m.x is the running total before them. Those below
 -- m.kept are in the stored value from the byte m.area on, where there is space for m.space. Those
 -- from m.kept on are in the string m.tail, yet to be written.
-local ENTRY = 16
-
--- storedBytes returns `count` bytes of the stored value, from the offset `from`.
-local function storedBytes(from, count)
-  if count <= 0 then return '' end
-  if from + count <= #value then return string.sub(value, from + 1, from + count) end
-  return redis.call('GETRANGE', key, string.format('%d', from), string.format('%d', from + count - 1))
-end
-
 local function queue()
   local function entry(m, i)
     if i >= m.kept then return struct.unpack('<dd', m.tail, (i - m.kept) * ENTRY + 1) end
@@ -53,12 +44,12 @@ local function queue()
   local function used(m) return upTo(m, m.last - 1), 0 end
 
   local function expiryOfCharge(m, when)
-    if m.kind == LOG then return when + ceil(m.per / m.scale) end
+    if m.kind == SLIDING_LOG then return when + ceil(m.per / m.scale) end
     local whole = floor(m.per / m.scale)
     return when + whole + ceil((slotLeft(m, when) + m.per % m.scale * m.slots) / (m.scale * m.slots))
   end
 
-  -- cut keeps so many of the newest units.
+  -- cut keeps only the newest `most` units.
   local function cut(m, most)
     local excess = used(m) - most
     if excess > 0 then m.first, m.x = search(m, upTo, excess), (m.x + excess) % HUGE end
@@ -75,20 +66,21 @@ local function queue()
     if units == 0 then return end
     local i, expires = current(m)
     rewrite(m, i, encode(m, expires, min(used(m) + units, upTo(m, i - 1) + m.limit)))
-    if m.kind == LOG then cut(m, m.limit) end
+    if m.kind == SLIDING_LOG then cut(m, m.limit) end
   end
 
   local function refund(m, units)
-    local reach = m.kind == LOG and 0 or upTo(m, current(m) - 1)
-    local keep = max(used(m) - units, reach)
+    local outOfReach = m.kind == SLIDING_LOG and 0 or upTo(m, current(m) - 1)
+    local keep = max(used(m) - units, outOfReach)
     if keep == 0 then return rewrite(m, m.first, '') end
     local i = search(m, upTo, keep - 1)
     rewrite(m, i, encode(m, expiry(m, i), keep))
   end
 
-  local function drained(m) return m.last > m.first and expiry(m, m.last - 1) - m.at or 0 end
+  local function untilIdle(m) return m.last > m.first and expiry(m, m.last - 1) - m.at or 0 end
 
   return {
+    isQueue = true,
     advance = function(m, to)
       local live = search(m, expiry, to)
       m.first, m.x, m.at = live, (m.x + upTo(m, live - 1)) % HUGE, to
@@ -101,7 +93,7 @@ local function queue()
     refund = refund,
     undo = function(m, units, when)
       local expires = expiryOfCharge(m, when)
-      if m.kind == SLIDING then
+      if m.kind == SLIDING_WINDOW then
         if expires == expiryOfCharge(m, m.at) then refund(m, units) end
         return
       end
@@ -117,7 +109,8 @@ local function queue()
     used = used,
     start = function(m, units, fraction) add(m, fraction > 0 and units + 1 or units) end,
     cut = cut,
-    drained = drained,
-    report = function(m) return used(m), drained(m) end,
+    untilIdle = untilIdle,
+    report = function(m) return used(m), untilIdle(m) end,
   }
 end
+algorithms[SLIDING_WINDOW], algorithms[SLIDING_LOG] = queue, queue
