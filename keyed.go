@@ -10,7 +10,6 @@ import (
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/wait"
-	"github.com/sluice/sluice/internal/keyhash"
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/sharded"
 )
@@ -25,8 +24,7 @@ import (
 // evicts the keys that have used least. An evicted key does not get a fresh quota: new keys then start out
 // having used as much as any evicted one had.
 type Keyed[K comparable] struct {
-	hasher  keyhash.Hasher[K]
-	table   engine.Table
+	table   engine.Table[K]
 	waiters wait.Queues[uint64]
 	logger  *slog.Logger
 
@@ -46,38 +44,40 @@ func NewKeyed[K comparable](rule Rule, opts ...Option) (*Keyed[K], error) {
 		return nil, err
 	}
 	k := &Keyed[K]{logger: s.logger}
-	if k.hasher, err = keyhash.New[K](); err != nil {
-		return nil, fmt.Errorf("sluice: NewKeyed: %w", err)
-	}
 	compiled, err := engine.Compile[All](rule, s.clock)
 	if err != nil {
 		return nil, err
 	}
 	k.rule.Store(compiled)
-	k.table.Table, err = sharded.NewTable(compiled, s.clock, sharded.Config{MaxKeys: s.maxKeys, OnSweep: k.waiters.Prune})
-	return k, err
+	if err := k.table.Init(compiled, sharded.Config{MaxKeys: s.maxKeys, OnSweep: k.waiters.Prune}); err != nil {
+		return nil, fmt.Errorf("sluice: NewKeyed: %w", err)
+	}
+	return k, nil
 }
 
 // Allow is [Limiter.Allow] for key.
-func (k *Keyed[K]) Allow(key K) bool { return k.AllowN(key, 1) }
+func (k *Keyed[K]) Allow(key K) bool { return k.table.Decide(key, 1, nil) == step.Admitted }
 
 // AllowN is [Limiter.AllowN] for key.
 func (k *Keyed[K]) AllowN(key K, n int64) bool {
-	return k.table.Decide(k.hasher.Hash(key), n, nil) == step.Admitted
+	return k.table.Decide(key, n, nil) == step.Admitted
 }
 
 // Take is [Limiter.Take] for key.
 func (k *Keyed[K]) Take(key K, n int64) (d Decision) {
-	call := engine.Call{Mode: step.Take}
-	d.set(k.table.Decide(k.hasher.Hash(key), n, &call), &call)
+	k.decide(key, n, step.Take, &d)
 	return d
 }
 
 // Peek is [Limiter.Peek] for key. It does not add the key.
 func (k *Keyed[K]) Peek(key K, n int64) (d Decision) {
-	call := engine.Call{Mode: step.Peek}
-	d.set(k.table.Decide(k.hasher.Hash(key), n, &call), &call)
+	k.decide(key, n, step.Peek, &d)
 	return d
+}
+
+func (k *Keyed[K]) decide(key K, n int64, mode step.Mode, d *Decision) {
+	call := engine.Call{Mode: mode}
+	d.set(k.table.Decide(key, n, &call), &call)
 }
 
 // Wait is [Limiter.Wait] for key.
@@ -88,10 +88,10 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	hash := k.hasher.Hash(key)
-	if k.waiters.Find(hash) == nil && k.table.Decide(hash, n, nil) == step.Admitted {
+	if (k.waiters.Empty() || k.waiters.Find(k.table.Hash(key)) == nil) && k.AllowN(key, n) {
 		return nil
 	}
+	hash := k.table.Hash(key)
 	first, _ := k.table.RefIfHeld(hash)
 	return k.waiters.Wait(ctx, hash, n, first, func() (engine.Ref, error) { return k.table.Ref(hash), nil })
 }
@@ -99,13 +99,13 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 // Charge is [Limiter.Charge] for key.
 func (k *Keyed[K]) Charge(key K, n int64) time.Duration {
 	call := engine.Call{Mode: step.Charge}
-	k.table.Decide(k.hasher.Hash(key), n, &call)
+	k.table.Decide(key, n, &call)
 	return call.Wait
 }
 
 // Refund is [Limiter.Refund] for key.
 func (k *Keyed[K]) Refund(key K, n int64) {
-	k.giveBack(k.hasher.Hash(key), func(r engine.Ref) { r.Refund(n) })
+	k.giveBack(k.table.Hash(key), func(r engine.Ref) { r.Refund(n) })
 }
 
 func (k *Keyed[K]) giveBack(hash uint64, refund func(engine.Ref)) {
@@ -117,7 +117,7 @@ func (k *Keyed[K]) giveBack(hash uint64, refund func(engine.Ref)) {
 
 // Reset is [Limiter.Reset] for key.
 func (k *Keyed[K]) Reset(key K) {
-	hash := k.hasher.Hash(key)
+	hash := k.table.Hash(key)
 	k.waiters.Reset(hash, func() { k.table.Reset(hash) })
 }
 

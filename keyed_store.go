@@ -22,7 +22,7 @@ func (s keyedStore) decide(ctx context.Context, key string, n int64, call *engin
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	d.set(s.table.Decide(s.hasher.Hash(key), n, call), call)
+	d.set(s.table.Decide(key, n, call), call)
 	return nil
 }
 
@@ -41,7 +41,7 @@ func (s keyedStore) TakeWithUndo(ctx context.Context, key string, n int64) (d De
 	if err = s.decide(ctx, key, n, &engine.Call{Mode: step.Take, Receipt: &receipt}, &d); !d.Allowed {
 		return d, nil, err
 	}
-	hash, kept := s.hasher.Hash(key), receipt
+	hash, kept := s.table.Hash(key), receipt
 	return d, func(context.Context) error {
 		s.giveBack(hash, func(r engine.Ref) { r.Undo(kept) })
 		return nil

@@ -64,16 +64,20 @@ func (l *Limiter) AllowN(n int64) bool { return l.cell.Load().Decide(n, nil) == 
 // Take charges n units if they fit, and says what remains. If a [LeakyBucket] allows the request,
 // wait for the Decision's Delay before going ahead.
 func (l *Limiter) Take(n int64) (d Decision) {
-	call := engine.Call{Mode: step.Take}
-	d.set(l.cell.Load().Decide(n, &call), &call)
+	l.decide(n, step.Take, &d)
 	return d
 }
 
 // Peek reports whether Take(n) would pass, and charges nothing. Remaining and ResetAfter do not include n.
 func (l *Limiter) Peek(n int64) (d Decision) {
-	call := engine.Call{Mode: step.Peek}
-	d.set(l.cell.Load().Decide(n, &call), &call)
+	l.decide(n, step.Peek, &d)
 	return d
+}
+
+// decide writes through a pointer, so that Take and Peek are inlined and the Decision is built in their caller.
+func (l *Limiter) decide(n int64, mode step.Mode, d *Decision) {
+	call := engine.Call{Mode: mode}
+	d.set(l.cell.Load().Decide(n, &call), &call)
 }
 
 // Wait is WaitN for one unit.
