@@ -1,3 +1,5 @@
+# docs/development.md describes the targets.
+
 # Every module. Name some to check only those, as in: make test MODULES="redislimit test"
 MODULES ?= $(patsubst %/go.mod,%,$(wildcard ./go.mod */go.mod */*/go.mod))
 FUZZTIME ?= 30s
@@ -15,7 +17,7 @@ define newline
 endef
 each = $(foreach module,$(2),cd $(module) && $(1)$(newline))
 
-.PHONY: test race vet tidy-check linter lint fuzz soak bench results
+.PHONY: test race vet tidy-check linter lint fuzz soak bench results release
 
 # Go's test cache does not notice changes outside a module, and some tests read the docs or other modules: hence -count=1.
 test:
@@ -59,3 +61,7 @@ soak:
 
 bench results:
 	@$(MAKE) --no-print-directory -C bench $@
+
+# make puts a VERSION from its command line into the environment.
+release:
+	@scripts/release "$$VERSION"
