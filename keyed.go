@@ -93,7 +93,7 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 	}
 	hash := k.table.Hash(key)
 	first, _ := k.table.RefIfHeld(hash)
-	return k.waiters.Wait(ctx, hash, n, first, func() (engine.Ref, error) { return k.table.Ref(hash), nil })
+	return k.waiters.Wait(ctx, hash, n, first, func() (engine.Ref, error) { return k.table.Locate(hash), nil })
 }
 
 // Charge is [Limiter.Charge] for key.

@@ -8,7 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/step"
 )
 
-// AsStore returns k as a [Store], for middleware. The Store is an [Undoer], and has the methods Len and Stats.
+// AsStore returns k as a [Store], for middleware. The Store is an [Undoer], and has the methods
+// Allow, AllowN and Wait of a [Registry], and Len and Stats.
 func AsStore(k *Keyed[string]) Store {
 	if k == nil {
 		return nil
@@ -24,6 +25,15 @@ func (s keyedStore) decide(ctx context.Context, key string, n int64, call *engin
 	}
 	d.set(s.table.Decide(key, n, call), call)
 	return nil
+}
+
+func (s keyedStore) Allow(ctx context.Context, key string) (bool, error) {
+	return s.AllowN(ctx, key, 1)
+}
+
+func (s keyedStore) AllowN(ctx context.Context, key string, n int64) (bool, error) {
+	err := ctx.Err()
+	return err == nil && s.Keyed.AllowN(key, n), err
 }
 
 func (s keyedStore) Take(ctx context.Context, key string, n int64) (d Decision, err error) {

@@ -87,7 +87,8 @@ func (c *Cell) Locked(f func(*Ref)) {
 	f(c.Load())
 }
 
-func (c *Cell) locate(uint64) (found Ref) {
+// Locate returns a copy of the current Ref, once any move has ended.
+func (c *Cell) Locate(uint64) (found Ref) {
 	c.Locked(func(r *Ref) {
 		if r != nil {
 			found = *r

@@ -21,15 +21,15 @@ type Ref struct {
 
 // locator is a store that can find a state again after it has moved.
 type locator interface {
-	// locate waits for the move to end.
-	locate(hash uint64) Ref
+	// Locate waits for the move to end.
+	Locate(hash uint64) Ref
 }
 
 // Follow points r at its state's new place. It reports false if the rule has changed or the key has been
 // dropped, in which case whatever the caller has done to other members no longer applies.
 func (r *Ref) Follow() bool {
 	before := r.Rule
-	*r = r.store.locate(r.hash)
+	*r = r.store.Locate(r.hash)
 	return r.Rule == before
 }
 

@@ -68,10 +68,8 @@ func (t *hashes) decideAbsent(hash uint64, n int64, call *Call) step.Outcome {
 	return r.Decide(n, call)
 }
 
-// Ref returns the key's Ref, adding the key if necessary.
-func (t *hashes) Ref(hash uint64) Ref { return t.locate(hash) }
-
-func (t *hashes) locate(hash uint64) (r Ref) {
+// Locate returns the key's Ref, adding the key if necessary.
+func (t *hashes) Locate(hash uint64) (r Ref) {
 	rule, state := t.FindOrAdd(hash)
 	t.point(&r, hash, rule, state)
 	return r

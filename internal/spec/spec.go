@@ -59,7 +59,7 @@ type Kind struct {
 	New func(s Spec, origin time.Time) (step.Provider, error)
 
 	ruleType reflect.Type
-	toSpec   func(Rule) (Spec, bool)
+	toSpec   func(Rule) Spec
 	toRule   func(Spec) Rule
 }
 
@@ -72,14 +72,7 @@ var kinds []*Kind
 func Define[R Rule](kind Kind, toSpec func(R) Spec, toRule func(Spec) R) {
 	kind.ruleType = reflect.TypeFor[R]()
 	kind.toRule = func(s Spec) Rule { return toRule(s) }
-	kind.toSpec = func(rule Rule) (s Spec, ok bool) {
-		typed, ok := rule.(R)
-		if ok {
-			s = toSpec(typed)
-			s.Kind = &kind
-		}
-		return s, ok
-	}
+	kind.toSpec = func(rule Rule) Spec { return toSpec(rule.(R)) }
 	kinds = append(kinds, &kind)
 }
 
@@ -101,12 +94,13 @@ func KindOf(rule Rule) *Kind {
 // AsWritten returns the rule's Spec, with 0 in each field that the rule leaves to its default. It reports
 // false for an All, for nil, and for any type that is not in the table.
 func AsWritten(rule Rule) (Spec, bool) {
-	for _, kind := range kinds {
-		if s, ok := kind.toSpec(rule); ok {
-			return s, true
-		}
+	kind := KindOf(rule)
+	if kind == nil {
+		return Spec{}, false
 	}
-	return Spec{}, false
+	s := kind.toSpec(rule)
+	s.Kind = kind
+	return s, true
 }
 
 // Of is [AsWritten] with the defaults filled in.
