@@ -8,13 +8,16 @@ import (
 
 // Key says which requests share a quota. A request that lacks its key is keyed by its address.
 // A value that a client sends never has the same key as an address.
-type Key struct{ of admit.Key[request] }
+type Key struct {
+	of      admit.Key[*http.Request]
+	byRoute bool
+}
 
 // ByAddress keys by the client's address: "192.0.2.1", or for IPv6 "2001:db8::/64". It is the default.
-func ByAddress() Key { return Key{admit.ByAddress[request]} }
+func ByAddress() Key { return Key{of: admit.ByAddress[*http.Request]} }
 
 // Global gives all requests one quota.
-func Global() Key { return Key{admit.Global[request]} }
+func Global() Key { return Key{of: admit.Global[*http.Request]} }
 
 // ByHeader keys by a header's first value. A client can invent values, each with a fresh quota, so
 // check them first, or limit addresses too with [WithLimit].
@@ -25,19 +28,14 @@ func ByHeader(name string) Key {
 	case "Host": // net/http moves this one out of the header
 		return ByFunc(func(r *http.Request) string { return r.Host })
 	}
-	return Key{admit.ByValue(func(r request) string { return admit.First(r.Header[name]) })}
+	return ByFunc(func(r *http.Request) string { return admit.First(r.Header[name]) })
 }
 
 // ByRoute keys by the pattern that matches the request, such as "GET /verify/{id}". It works inside
 // a router that sets [http.Request.Pattern], and directly around an [http.ServeMux]. With other
 // middleware in between, use [ByRouteOf].
 func ByRoute() Key {
-	return Key{admit.ByValue(func(r request) string {
-		if r.mux != nil {
-			return patternIn(r.mux, r.Request)
-		}
-		return r.Pattern
-	})}
+	return Key{of: admit.ByValue(func(r *http.Request) string { return r.Pattern }), byRoute: true}
 }
 
 // ByRouteOf keys by the pattern of mux that matches the request, wherever the middleware is installed.
@@ -61,16 +59,16 @@ func ByFunc(value func(*http.Request) string) Key {
 	if value == nil {
 		return Key{}
 	}
-	return Key{admit.ByValue(adapt(value))}
+	return Key{of: admit.ByValue(value)}
 }
 
 // Join gives each combination of parts its own quota. The address replaces a missing part.
 func Join(parts ...Key) Key {
-	keys := make([]admit.Key[request], len(parts))
+	keys, byRoute := make([]admit.Key[*http.Request], len(parts)), false
 	for i, part := range parts {
-		keys[i] = part.of
+		keys[i], byRoute = part.of, byRoute || part.byRoute
 	}
-	return Key{admit.Join(keys)}
+	return Key{of: admit.Join(keys), byRoute: byRoute}
 }
 
 // KeyValue returns the value from which [ByHeader], [ByRoute] or [ByFunc] made a store's key, for a

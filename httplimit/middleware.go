@@ -32,35 +32,30 @@ func Middleware(store sluice.Store, opts ...Option) func(http.Handler) http.Hand
 
 // Limiter implements [Middleware]. It is safe for concurrent use.
 type Limiter struct {
-	guard  *admit.Guard[request]
-	refuse func(http.ResponseWriter, *http.Request, sluice.Decision)
-}
-
-// request is the argument of keys, costs and hooks.
-type request struct {
-	*http.Request
-
-	// mux is the wrapped handler, if that is a ServeMux, which has not yet set Pattern.
-	mux *http.ServeMux
+	guard  *admit.Guard[*http.Request]
+	config config
 }
 
 // New returns a Limiter, or an error if store or an option is invalid.
 func New(store sluice.Store, opts ...Option) (*Limiter, error) {
-	c := config{Config: admit.NewConfig(store, func(r request, name string) []string { return r.Header[name] })}
+	c := config{Config: admit.NewConfig(store, func(r *http.Request, name string) []string { return r.Header[name] })}
 	c.Headers = admit.Headers(AllHeaders)
 	admit.Apply(&c, opts)
 	guard, err := admit.New(c.Config)
 	if err != nil {
 		return nil, fmt.Errorf("httplimit: %w", err)
 	}
-	return &Limiter{guard: guard, refuse: c.refuse}, nil
+	return &Limiter{guard: guard, config: c}, nil
 }
 
 // Wrap returns a handler that passes admitted requests to next, with the same ResponseWriter.
 func (l *Limiter) Wrap(next http.Handler) http.Handler {
 	mux, _ := next.(*http.ServeMux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if l.admit(w, request{Request: r, mux: mux}) {
+		if mux != nil && l.config.byRoute {
+			r.Pattern = patternIn(mux, r) // as the mux itself does, but only after the limiter has run
+		}
+		if l.Admit(w, r) {
 			next.ServeHTTP(w, r)
 		}
 	})
@@ -69,10 +64,6 @@ func (l *Limiter) Wrap(next http.Handler) http.Handler {
 // Admit reports whether to serve r. If not, it has answered r. It is for use inside a handler, and
 // for routers whose middleware is not an [http.Handler].
 func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request) bool {
-	return l.admit(w, request{Request: r})
-}
-
-func (l *Limiter) admit(w http.ResponseWriter, r request) bool {
 	client, limited := l.guard.Client(r, addrkey.Parse(r.RemoteAddr))
 	if !limited {
 		return true
@@ -85,10 +76,10 @@ func (l *Limiter) admit(w http.ResponseWriter, r request) bool {
 	case admit.Bypassed:
 		return true
 	case admit.Refused:
-		l.answerRefusal(w, r.Request, &decision)
+		l.answerRefusal(w, r, &decision)
 	case admit.Failed, admit.Ended:
 		// The client may still be connected when the context ends, and writing nothing would send it a 200.
-		unavailable(w, r.Request)
+		unavailable(w, r)
 	}
 	return false
 }
@@ -103,8 +94,8 @@ func (l *Limiter) answerRefusal(w http.ResponseWriter, r *http.Request, decision
 		values[1] = strconv.FormatInt(max(admit.RoundUp(decision.RetryAfter, time.Second), 1), 10)
 		header["Retry-After"] = values[1:]
 	}
-	if l.refuse != nil {
-		l.refuse(w, r, *decision)
+	if l.config.refuse != nil {
+		l.config.refuse(w, r, *decision)
 		return
 	}
 	// Under overload this is the hot path, and http.Error would double its cost.

@@ -13,14 +13,15 @@ import (
 type Option func(*config)
 
 type config struct {
-	admit.Config[request]
+	admit.Config[*http.Request]
 
-	refuse func(http.ResponseWriter, *http.Request, sluice.Decision)
+	byRoute bool // some key needs the request's Pattern
+	refuse  func(http.ResponseWriter, *http.Request, sluice.Decision)
 }
 
 // WithKey says which requests share a quota of the first store. The default is [ByAddress].
 func WithKey(key Key) Option {
-	return func(c *config) { c.Limits[0].Key = key.of }
+	return func(c *config) { c.Limits[0].Key, c.byRoute = key.of, c.byRoute || key.byRoute }
 }
 
 // WithLimit adds a limit. A request is charged to all of its limits or to none, as by
@@ -30,19 +31,20 @@ func WithLimit(store sluice.Store, key Key) Option { return WithLimitAndCost(sto
 // WithLimitAndCost is [WithLimit] for a limit that has its own cost, in place of that of [WithCost].
 func WithLimitAndCost(store sluice.Store, key Key, cost func(*http.Request) int64) Option {
 	return func(c *config) {
-		c.Limits = append(c.Limits, admit.Limit[request]{Store: store, Key: key.of, Cost: adapt(cost)})
+		c.Limits = append(c.Limits, admit.Limit[*http.Request]{Store: store, Key: key.of, Cost: cost})
+		c.byRoute = c.byRoute || key.byRoute
 	}
 }
 
 // WithCost sets the units that a request takes, in place of 1. A cost of 0 always passes, and a
 // negative one never does.
 func WithCost(cost func(*http.Request) int64) Option {
-	return func(c *config) { c.Cost = adapt(cost) }
+	return func(c *config) { c.Cost = cost }
 }
 
 // WithExempt serves a request without charging it if exempt returns true. It may be given many times.
 func WithExempt(exempt func(*http.Request) bool) Option {
-	return func(c *config) { c.Exempt = append(c.Exempt, adapt(exempt)) }
+	return func(c *config) { c.Exempt = append(c.Exempt, exempt) }
 }
 
 // WithExemptNetworks serves clients in these networks without charging them. Do not list a proxy: a
@@ -108,29 +110,15 @@ func WithFailOpen() Option {
 
 // WithDecisionHook calls hook with each decision, before acting on it.
 func WithDecisionHook(hook func(*http.Request, sluice.Decision)) Option {
-	return func(c *config) { c.OnDecision = adaptHook(hook) }
+	return func(c *config) { c.OnDecision = hook }
 }
 
 // WithErrorHook calls hook with each error of a store. Without it they are logged, once a second at most.
 func WithErrorHook(hook func(*http.Request, error)) Option {
-	return func(c *config) { c.OnError = adaptHook(hook) }
+	return func(c *config) { c.OnError = hook }
 }
 
 // WithLogger logs to logger in place of [slog.Default].
 func WithLogger(logger *slog.Logger) Option {
 	return func(c *config) { c.Logger = logger }
-}
-
-func adapt[T any](f func(*http.Request) T) func(request) T {
-	if f == nil {
-		return nil
-	}
-	return func(r request) T { return f(r.Request) }
-}
-
-func adaptHook[T any](hook func(*http.Request, T)) func(request, T) {
-	if hook == nil {
-		return nil
-	}
-	return func(r request, event T) { hook(r.Request, event) }
 }

@@ -1,6 +1,7 @@
 package httplimit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -43,12 +44,7 @@ func (t *Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.base()}).CloseIdleConnections()
 }
 
-func (t *Transport) base() http.RoundTripper {
-	if t.Base == nil {
-		return http.DefaultTransport
-	}
-	return t.Base
-}
+func (t *Transport) base() http.RoundTripper { return cmp.Or(t.Base, http.DefaultTransport) }
 
 func (t *Transport) wait(r *http.Request) error {
 	if t.Store == nil {

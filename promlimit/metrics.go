@@ -13,19 +13,8 @@ import (
 
 var waitBuckets = []float64{1e-3, 0.01, 0.1, 0.5, 1, 5, 15, 60}
 
-// limiterName makes the options of one limiter's series.
-type limiterName string
-
-func (n limiterName) opts(name, help string) prometheus.Opts {
-	return prometheus.Opts{Name: name, Help: help, ConstLabels: prometheus.Labels{"limiter": string(n)}}
-}
-
-func (n limiterName) counter(name, help string) prometheus.CounterOpts {
-	return prometheus.CounterOpts(n.opts(name, help))
-}
-
-func (n limiterName) gauge(name, help string) prometheus.GaugeOpts {
-	return prometheus.GaugeOpts(n.opts(name, help))
+func seriesOf(limiter, name, help string) prometheus.Opts {
+	return prometheus.Opts{Name: name, Help: help, ConstLabels: prometheus.Labels{"limiter": limiter}}
 }
 
 // newStore makes every series at once, so that each is exported as 0 before its first event.
@@ -33,17 +22,16 @@ func newStore(inner sluice.Store, name string) (*Store, error) {
 	if name == "" || !utf8.ValidString(name) {
 		return nil, errors.New("the name must be UTF-8 text, and not empty")
 	}
-	n := limiterName(name)
-	s := &Store{inner: inner, clock: clock.New(nil), collectors: n.stateOf(inner)}
+	s := &Store{inner: inner, clock: clock.New(nil), collectors: stateOf(inner, name)}
 
 	s.allowed, s.refused = xsync.NewCounter(), xsync.NewCounter()
 	for result, count := range map[string]*xsync.Counter{"allowed": s.allowed, "refused": s.refused} {
-		opts := n.counter("sluice_decisions_total", "Requests decided, by result.")
+		opts := prometheus.CounterOpts(seriesOf(name, "sluice_decisions_total", "Requests decided, by result."))
 		opts.ConstLabels["result"] = result
 		s.collectors = append(s.collectors, prometheus.NewCounterFunc(opts, func() float64 { return float64(count.Value()) }))
 	}
 
-	failures := prometheus.NewCounterVec(n.counter("sluice_errors_total", "Calls to the store that returned an error."), []string{"operation"})
+	failures := prometheus.NewCounterVec(prometheus.CounterOpts(seriesOf(name, "sluice_errors_total", "Calls to the store that returned an error.")), []string{"operation"})
 	for verb, op := range map[string]*operation{"take": &s.take, "peek": &s.peek, "charge": &s.charge, "refund": &s.refund, "reset": &s.reset} {
 		op.errors = failures.WithLabelValues(verb)
 		op.times = newHistogram(prometheus.NewDesc("sluice_call_duration_seconds", "Time taken by calls to the store, other than waits.",
@@ -55,7 +43,7 @@ func newStore(inner sluice.Store, name string) (*Store, error) {
 	s.waits = prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name: "sluice_wait_duration_seconds", Help: "Time spent in WaitN.", ConstLabels: prometheus.Labels{"limiter": name}, Buckets: waitBuckets,
 	})
-	s.undone = prometheus.NewCounter(n.counter("sluice_undos_total", "Requests allowed and then taken back."))
+	s.undone = prometheus.NewCounter(prometheus.CounterOpts(seriesOf(name, "sluice_undos_total", "Requests allowed and then taken back.")))
 	s.collectors = append(s.collectors, failures, s.waits, s.undone)
 	return s, nil
 }
@@ -68,22 +56,22 @@ type outageReporter interface {
 }
 
 // stateOf returns the series that are read from store at each scrape.
-func (n limiterName) stateOf(store sluice.Store) (state []prometheus.Collector) {
+func stateOf(store sluice.Store, name string) (state []prometheus.Collector) {
 	if keyed, ok := store.(interface{ Len() int }); ok {
-		state = append(state, prometheus.NewGaugeFunc(n.gauge("sluice_keys", "Keys held in memory."),
+		state = append(state, prometheus.NewGaugeFunc(prometheus.GaugeOpts(seriesOf(name, "sluice_keys", "Keys held in memory.")),
 			func() float64 { return float64(keyed.Len()) }))
 	}
 	if capped, ok := store.(interface{ Stats() sluice.Stats }); ok {
-		state = append(state, prometheus.NewCounterFunc(n.counter("sluice_keys_dropped_at_cap_total", "Keys dropped because the store was full."),
+		state = append(state, prometheus.NewCounterFunc(prometheus.CounterOpts(seriesOf(name, "sluice_keys_dropped_at_cap_total", "Keys dropped because the store was full.")),
 			func() float64 { return float64(capped.Stats().DroppedAtCap) }))
 	}
 	if remote, ok := store.(outageReporter); ok {
 		state = append(state,
-			prometheus.NewCounterFunc(n.counter("sluice_outages_total", "Times that the store's server became unavailable."),
+			prometheus.NewCounterFunc(prometheus.CounterOpts(seriesOf(name, "sluice_outages_total", "Times that the store's server became unavailable.")),
 				func() float64 { return float64(remote.Outages()) }),
-			prometheus.NewCounterFunc(n.counter("sluice_fallbacks_total", "Calls answered by the failure policy."),
+			prometheus.NewCounterFunc(prometheus.CounterOpts(seriesOf(name, "sluice_fallbacks_total", "Calls answered by the failure policy.")),
 				func() float64 { return float64(remote.Fallbacks()) }),
-			prometheus.NewGaugeFunc(n.gauge("sluice_down", "1 while the store's server is unavailable, else 0."),
+			prometheus.NewGaugeFunc(prometheus.GaugeOpts(seriesOf(name, "sluice_down", "1 while the store's server is unavailable, else 0.")),
 				func() float64 {
 					if remote.Down() {
 						return 1
@@ -96,9 +84,7 @@ func (n limiterName) stateOf(store sluice.Store) (state []prometheus.Collector) 
 
 // Describe implements [prometheus.Collector].
 func (s *Store) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, collector := range s.collectors {
-		collector.Describe(descriptions)
-	}
+	prometheus.DescribeByCollect(s, descriptions)
 }
 
 // Collect implements [prometheus.Collector].

@@ -61,14 +61,10 @@ func (g Grouping) Key(a Address) string {
 	if a.ipv4Text != "" && g.IPv4Bits == 32 {
 		return a.ipv4Text
 	}
-	return g.format(a.ip)
-}
-
-func (g Grouping) format(ip netip.Addr) string {
-	if !ip.IsValid() {
+	if !a.IsValid() {
 		return Unknown
 	}
-	group := g.group(ip)
+	group := g.group(a.ip)
 	if group.IsSingleIP() {
 		return group.Addr().String()
 	}
@@ -157,14 +153,8 @@ func (g Grouping) unwrap(ip netip.Addr) netip.Addr {
 
 // embeddedAfter reads the four bytes that follow a prefix, skipping byte 8, which RFC 6052 reserves.
 func embeddedAfter(prefixBytes int, b [16]byte) netip.Addr {
-	var v4 [4]byte
-	at := prefixBytes
-	for i := range v4 {
-		if at == 8 {
-			at++
-		}
-		v4[i] = b[at]
-		at++
+	if prefixBytes <= 8 {
+		copy(b[8:], b[9:])
 	}
-	return netip.AddrFrom4(v4)
+	return netip.AddrFrom4([4]byte(b[prefixBytes:]))
 }

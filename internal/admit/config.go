@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/netip"
+	"net/textproto"
 	"slices"
 
 	"github.com/sluice/sluice"
@@ -28,13 +28,13 @@ type Config[R any] struct {
 	Cost   func(R) int64 // nil means 1
 
 	Grouping        addrkey.Grouping
-	TrustedProxies  []netip.Prefix
+	TrustedProxies  addrkey.Networks
 	TrustUnixSocket bool
 	ForwardedHeader string
 	HeaderValues    func(request R, name string) []string // name is in net/http's canonical form
 
 	Exempt         []func(R) bool
-	ExemptNetworks []netip.Prefix
+	ExemptNetworks addrkey.Networks
 
 	Headers  Headers
 	Shadow   bool
@@ -64,7 +64,8 @@ func Apply[C any, Option ~func(*C)](config *C, opts []Option) {
 	}
 }
 
-func (c *Config[R]) validate() error {
+// normalize validates c, and puts its networks and its header name in the form that is compared.
+func (c *Config[R]) normalize() (err error) {
 	for i, limit := range c.Limits {
 		if limit.Store == nil {
 			return fmt.Errorf("limit %d has a nil Store", i+1)
@@ -76,5 +77,12 @@ func (c *Config[R]) validate() error {
 	if slices.ContainsFunc(c.Exempt, func(exempt func(R) bool) bool { return exempt == nil }) {
 		return errors.New("an exemption is a nil function")
 	}
+	if c.TrustedProxies, err = addrkey.NewNetworks(c.TrustedProxies...); err != nil {
+		return fmt.Errorf("trusted proxies: %w", err)
+	}
+	if c.ExemptNetworks, err = addrkey.NewNetworks(c.ExemptNetworks...); err != nil {
+		return fmt.Errorf("exempt networks: %w", err)
+	}
+	c.ForwardedHeader = textproto.CanonicalMIMEHeaderKey(c.ForwardedHeader)
 	return c.Grouping.Validate()
 }

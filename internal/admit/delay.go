@@ -5,14 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/spec"
 )
-
-// canDelay reports whether decision has a Delay, or comes from a rule that could give the next request one.
-func canDelay(decision *sluice.Decision) bool {
-	kind := spec.KindOf(decision.Rule)
-	return decision.Delay > 0 || kind != nil && kind.Delays
-}
 
 // refuseIfLate turns an allowed decision into a refusal if its Delay ends after the deadline of ctx.
 // Otherwise an overloaded queue would stay full of requests that time out before they are served.

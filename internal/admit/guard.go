@@ -3,9 +3,7 @@ package admit
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
-	"net/textproto"
 	"slices"
 	"sync/atomic"
 
@@ -28,48 +26,31 @@ const (
 
 // Guard applies one Config to requests. It is safe for concurrent use.
 type Guard[R any] struct {
-	config          Config[R]
-	proxies, exempt addrkey.Networks
-	policies        policyCache
-	wall            wallClock
+	config   Config[R]
+	policies policyCache
+	wall     wallClock
 
 	errorLog, shadowLog *throttledLog
 	warnedOfProxy       atomic.Bool
-
-	// delays is set once a rule that delays requests has been seen. Until then a single limit is charged
-	// without an Undo, which would allocate.
-	delays atomic.Bool
 }
 
 // New returns a Guard, or an error if config is invalid.
 func New[R any](config Config[R]) (*Guard[R], error) {
-	if err := config.validate(); err != nil {
+	if err := config.normalize(); err != nil {
 		return nil, err
 	}
-	proxies, err := addrkey.NewNetworks(config.TrustedProxies...)
-	if err != nil {
-		return nil, fmt.Errorf("trusted proxies: %w", err)
-	}
-	exempt, err := addrkey.NewNetworks(config.ExemptNetworks...)
-	if err != nil {
-		return nil, fmt.Errorf("exempt networks: %w", err)
-	}
-	config.ForwardedHeader = textproto.CanonicalMIMEHeaderKey(config.ForwardedHeader)
-	return &Guard[R]{
-		config: config, proxies: proxies, exempt: exempt, wall: wallClock{clock: clock.New(nil)},
-		errorLog: newThrottledLog(), shadowLog: newThrottledLog(),
-	}, nil
+	return &Guard[R]{config: config, wall: wallClock{clock: clock.New(nil)}, errorLog: newThrottledLog(), shadowLog: newThrottledLog()}, nil
 }
 
 // Client returns the key of the client's address. The client is peer, unless peer is a trusted proxy.
 // If the request is exempt, limited is false.
 func (g *Guard[R]) Client(request R, peer addrkey.Address) (key string, limited bool) {
-	if g.proxies.Contains(peer) || g.config.TrustUnixSocket && !peer.IsValid() {
-		peer = addrkey.Forwarded(peer, g.forwarded(request), g.proxies)
+	if g.config.TrustedProxies.Contains(peer) || g.config.TrustUnixSocket && !peer.IsValid() {
+		peer = addrkey.Forwarded(peer, g.forwarded(request), g.config.TrustedProxies)
 	} else if !g.warnedOfProxy.Load() && isInternal(peer.IP()) && len(g.forwarded(request)) > 0 {
 		g.warnOfProxy(peer)
 	}
-	if g.exempt.Contains(peer) || slices.ContainsFunc(g.config.Exempt, func(exempt func(R) bool) bool { return exempt(request) }) {
+	if g.config.ExemptNetworks.Contains(peer) || slices.ContainsFunc(g.config.Exempt, func(exempt func(R) bool) bool { return exempt(request) }) {
 		return "", false
 	}
 	return g.config.Grouping.Key(peer), true
@@ -89,15 +70,8 @@ func isInternal(ip netip.Addr) bool {
 // Admit charges request to every limit or to none, and then sleeps for its Delay. It stores the Decision
 // in *decision, because copying one through each layer would cost more than making it.
 func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision *sluice.Decision) Outcome {
-	var undo sluice.Undo
-	var err error
-	errBefore, cost := ctx.Err(), costOf(request, g.config.Cost, 1)
-	if limits := g.config.Limits; len(limits) == 1 && !g.delays.Load() {
-		limit := &limits[0]
-		*decision, err = limit.Store.Take(ctx, limit.Key(request, client), costOf(request, limit.Cost, cost))
-	} else {
-		*decision, undo, err = g.takeAll(ctx, request, client, cost)
-	}
+	errBefore := ctx.Err()
+	undo, err := g.take(ctx, request, client, decision)
 	if err != nil {
 		if IsStoreFailure(ctx, errBefore, err) {
 			g.report(ctx, request, err)
@@ -105,9 +79,6 @@ func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision
 		return g.outcomeOfError(ctx)
 	}
 
-	if !g.delays.Load() && canDelay(decision) {
-		g.delays.Store(true)
-	}
 	if decision.Allowed && decision.Delay > 0 && refuseIfLate(ctx, decision) {
 		g.undo(ctx, request, undo)
 	}
@@ -136,19 +107,16 @@ func costOf[R any](request R, cost func(R) int64, otherwise int64) int64 {
 	return cost(request)
 }
 
-func (g *Guard[R]) takeAll(ctx context.Context, request R, client string, cost int64) (sluice.Decision, sluice.Undo, error) {
-	claims := make([]sluice.Claim, 0, 4)
+func (g *Guard[R]) take(ctx context.Context, request R, client string, decision *sluice.Decision) (undo sluice.Undo, err error) {
+	claims, cost := make([]sluice.Claim, 0, 4), costOf(request, g.config.Cost, 1)
 	for _, limit := range g.config.Limits {
 		claims = append(claims, sluice.Claim{Store: limit.Store, Key: limit.Key(request, client), N: costOf(request, limit.Cost, cost)})
 	}
-	return sluice.TakeAllWithUndo(ctx, claims...)
+	*decision, undo, err = sluice.TakeAllWithUndo(ctx, claims...)
+	return undo, err
 }
 
-// undo takes a charge back. The Undo is nil if the charge was made before g.delays was set.
 func (g *Guard[R]) undo(ctx context.Context, request R, undo sluice.Undo) {
-	if undo == nil {
-		return
-	}
 	if err := undo(ctx); err != nil {
 		g.report(ctx, request, err)
 	}

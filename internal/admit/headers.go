@@ -74,9 +74,6 @@ func (g *Guard[R]) WriteHeaders(header map[string][]string, decision *sluice.Dec
 
 // ReportedRemaining reads back the Remaining that [Guard.WriteHeaders] put in header, if there is one.
 func ReportedRemaining(header map[string][]string) (remaining int64, ok bool) {
-	if len(header) == 0 {
-		return 0, false
-	}
 	text := First(header[remainingHeader])
 	if text == "" {
 		_, text, _ = strings.Cut(First(header[statusHeader]), remainingParam)

@@ -2,13 +2,12 @@ package admit
 
 import (
 	"fmt"
-	"math"
-	"math/bits"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/intmath"
 	"github.com/sluice/sluice/internal/spec"
 )
 
@@ -35,7 +34,10 @@ func newPolicy(rule sluice.Rule) *policy {
 	if s.Per <= 0 || s.Limit < 0 {
 		return nil
 	}
-	limit, seconds := inWholeSeconds(s.Limit, s.Per)
+	// The period is rounded up to whole seconds, and the limit is scaled to match. The limit is rounded
+	// down, so that a client that keeps to it also keeps to the rule.
+	seconds := RoundUp(s.Per, time.Second)
+	limit := min(intmath.Floor(uint64(s.Limit), uint64(seconds)*uint64(time.Second), uint64(s.Per)), maxInteger)
 	name := fmt.Sprintf(`"%d/%ds"`, limit, seconds)
 	p := &policy{
 		rule:          rule,
@@ -50,18 +52,6 @@ func newPolicy(rule sluice.Rule) *policy {
 		p.resetRounding = time.Second / 2
 	}
 	return p
-}
-
-// inWholeSeconds rounds the period up to whole seconds, and scales the limit to match. The limit is
-// rounded down, so that a client that keeps to it also keeps to the rule.
-func inWholeSeconds(limit int64, per time.Duration) (scaledLimit, seconds int64) {
-	seconds = RoundUp(per, time.Second)
-	hi, lo := bits.Mul64(uint64(limit), uint64(seconds)*uint64(time.Second))
-	scaled := uint64(math.MaxUint64)
-	if hi < uint64(per) {
-		scaled, _ = bits.Div64(hi, lo, uint64(per))
-	}
-	return int64(min(scaled, maxInteger)), seconds
 }
 
 // policyCache is a FIFO cache of policies. Formatting one takes about as long as the rest of the

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/spec"
@@ -70,13 +71,11 @@ func (p *parser) next() string {
 
 // accept reads the next word if it is one of those given.
 func (p *parser) accept(words ...string) bool {
-	for _, word := range words {
-		if p.peek() == word {
-			p.next()
-			return true
-		}
+	found := slices.Contains(words, p.peek())
+	if found {
+		p.next()
 	}
-	return false
+	return found
 }
 
 func (p *parser) expected(what string) error {
@@ -86,10 +85,7 @@ func (p *parser) expected(what string) error {
 	return textError("expected %s, found %q", what, p.words[0])
 }
 
-func (p *parser) atMemberEnd() bool {
-	word := p.peek()
-	return word == "" || word == ";" || word == ")"
-}
+func (p *parser) atMemberEnd() bool { return slices.Contains([]string{"", ";", ")"}, p.peek()) }
 
 func (p *parser) members() ([]spec.Rule, error) {
 	var members []spec.Rule
@@ -140,21 +136,13 @@ func (p *parser) bareRate() error {
 
 // acceptName reads a name. Its two parts may be joined by a hyphen, an underscore, space or nothing.
 func (p *parser) acceptName(name string) bool {
-	first, second, twoParts := strings.Cut(name, "-")
-	if !twoParts {
-		return p.accept(name)
-	}
-	if p.accept(name, first+"_"+second, first+second) {
-		return true
-	}
-	start := *p
-	if p.accept(first) {
-		p.accept("-")
-		if p.accept(second) {
+	for _, joint := range []string{"-", "_", "", " ", " - "} {
+		words := strings.Fields(strings.ReplaceAll(name, "-", joint))
+		if len(words) <= len(p.words) && slices.EqualFunc(words, p.words[:len(words)], strings.EqualFold) {
+			p.words = p.words[len(words):]
 			return true
 		}
 	}
-	*p = start
 	return false
 }
 

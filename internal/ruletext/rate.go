@@ -14,13 +14,10 @@ func ParseRate(text string) (limit int64, per time.Duration, err error) {
 		return 0, 0, err
 	}
 	r, err := p.rate()
-	if err != nil {
-		return 0, 0, err
-	}
-	if p.peek() != "" {
+	if err == nil && p.peek() != "" {
 		return 0, 0, p.expected("the end of the rate")
 	}
-	return r.limit, r.per, nil
+	return r.limit, r.per, err
 }
 
 type parsedRate struct {

@@ -38,7 +38,7 @@ type ruleFigures struct {
 
 func simulate() (simulations, error) {
 	s := simulations{Load: traffic.Load{Limit: 100, Per: time.Second, Periods: traffic.DefaultPeriods, Seed: 1}}
-	rules := replay.Six(s.Load.Limit, s.Load.Per)
+	rules := replay.EveryAlgorithm(s.Load.Limit, s.Load.Per)
 	for _, pattern := range traffic.Patterns() {
 		run, err := replay.Simulate(pattern, s.Load, rules, 1_000_000)
 		if err != nil {

@@ -20,9 +20,6 @@ func EveryAlgorithm(limit int64, per time.Duration) (rules []sluice.Rule) {
 	return rules
 }
 
-// Six is the name by which the results page calls [EveryAlgorithm].
-func Six(limit int64, per time.Duration) []sluice.Rule { return EveryAlgorithm(limit, per) }
-
 func algorithms() []*spec.Kind {
 	return slices.DeleteFunc(slices.Clone(spec.Kinds()), (*spec.Kind).Stateless)
 }
