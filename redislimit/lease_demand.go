@@ -55,8 +55,13 @@ type leaseAdvice struct {
 	doublings uint8      // how many times Redis may double the take, for the new lease
 }
 
-// advise also returns the lease that it closed, if any, whose unspent units the caller must give back.
-func (k *leasedKey) advise(c *call, now time.Duration, mayWait bool) (advice leaseAdvice, closed *lease, unspent int64) {
+// adviseOnLease is for a take that no lease could serve.
+func (s *store) adviseOnLease(c *call, now time.Duration, mayWait bool) (advice leaseAdvice) {
+	// The entry must outlive the call, and the lease that it may bring.
+	k := s.leases.getOrAdd(c.id, now, now+s.timeout+2*leaseTerm)
+	if k == nil {
+		return advice
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	largest, old := c.rule.Capacity/leaseShare, k.lease.Load()
@@ -65,16 +70,16 @@ func (k *leasedKey) advise(c *call, now time.Duration, mayWait bool) (advice lea
 	case mayWait && justRenewed:
 		ready := make(chan struct{})
 		close(ready)
-		return leaseAdvice{retryWhen: ready}, nil, 0
+		return leaseAdvice{retryWhen: ready}
 	case mayWait && k.renewal != nil && k.unclaimed >= c.N:
 		k.unclaimed -= c.N
-		return leaseAdvice{retryWhen: k.renewal}, nil, 0
+		return leaseAdvice{retryWhen: k.renewal}
 	}
 
 	k.addDemand(1, c.N, now)
 	mayRenew := k.renewal == nil && !justRenewed && c.N <= largest
 	if mayRenew && old != nil {
-		closed, unspent = old, k.closeLease(old, now)
+		s.closeLease(k, old, now)
 	}
 	advice.hot = c.N <= largest && max(k.current.calls, k.previous.calls) >= hotCalls
 	if mayRenew && advice.hot {
@@ -83,7 +88,7 @@ func (k *leasedKey) advise(c *call, now time.Duration, mayWait bool) (advice lea
 		advice.renews, advice.doublings = k, uint8(bits.Len64(uint64(wanted/c.N+1))-1)
 		k.renewal, k.unclaimed = make(chan struct{}), c.N<<advice.doublings-c.N
 	}
-	return advice, closed, unspent
+	return advice
 }
 
 // publish ends a renewal, with the new lease or nil.
@@ -95,19 +100,11 @@ func (k *leasedKey) publish(l *lease) {
 	k.renewal = nil
 }
 
-// expire closes a lease, and returns its unspent units.
-func (k *leasedKey) expire(l *lease, now time.Duration) int64 {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.closeLease(l, now)
-}
-
-// closeLease needs k.mu. It counts what was spent of the lease as demand.
-func (k *leasedKey) closeLease(l *lease, now time.Duration) int64 {
-	unspent, first := l.close()
-	if first {
+// closeLease needs k.mu. It counts what was spent of the lease as demand, and gives back the rest.
+func (s *store) closeLease(k *leasedKey, l *lease, now time.Duration) {
+	if unspent, first := l.close(); first {
 		spent := l.granted - unspent
 		k.addDemand(spent/l.charge.N, spent, now)
+		s.returnUnspent(l, unspent)
 	}
-	return unspent
 }

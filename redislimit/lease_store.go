@@ -38,18 +38,6 @@ func (s *store) fromLease(c *call, now time.Duration, d *sluice.Decision) bool {
 	return ok
 }
 
-// adviseOnLease is for a take that no lease could serve.
-func (s *store) adviseOnLease(c *call, now time.Duration, mayWait bool) leaseAdvice {
-	// The entry must outlive the call, and the lease that it may bring.
-	k := s.leases.getOrAdd(c.id, now, now+s.timeout+2*leaseTerm)
-	if k == nil {
-		return leaseAdvice{}
-	}
-	advice, closed, unspent := k.advise(c, now, mayWait)
-	s.returnUnspent(closed, unspent)
-	return advice
-}
-
 // pauseIfNearlyEmpty returns a reply that refuses a hot key for a short while, if its bucket is nearly
 // empty. Asking for units as they are regained would cost a call for every few; after a pause there are
 // enough to lease. The pause is too short for the bucket to overflow, so no unit is lost.
@@ -76,7 +64,11 @@ func (s *store) endRenewal(k *leasedKey, c *call, reply script.Reply) int64 {
 	l.charge.id, l.charge.reply = strings.Clone(c.id), reply
 	l.left.Store(l.granted)
 	k.publish(l)
-	time.AfterFunc(leaseTerm, func() { s.returnUnspent(l, k.expire(l, s.clock.Now())) })
+	time.AfterFunc(leaseTerm, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		s.closeLease(k, l, s.clock.Now())
+	})
 	return l.granted
 }
 

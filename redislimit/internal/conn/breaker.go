@@ -25,11 +25,11 @@ type breaker struct {
 // nodes that are unavailable.
 type outage struct {
 	cause  error
-	failed []string // keys that failed, and that no probe has written since
-	only   *slotSet // nil for every key
+	failed []string              // keys that failed, and that no probe has written since
+	only   func(key string) bool // nil for every key
 }
 
-func (o *outage) covers(key string) bool { return o != nil && (o.only == nil || o.only.holds(key)) }
+func (o *outage) covers(key string) bool { return o != nil && (o.only == nil || o.only(key)) }
 
 // Down reports whether there is an outage now.
 func (b *breaker) Down() bool { return b.outage.Load() != nil }
@@ -79,7 +79,7 @@ func (b *breaker) revise(known, revised *outage) bool {
 	if b.lifetime.Err() != nil || !b.outage.CompareAndSwap(known, revised) {
 		return false
 	}
-	if b.unchanged != nil && (revised == nil || revised.only != known.only) {
+	if b.unchanged != nil && (revised == nil || known.only == nil && revised.only != nil || len(revised.failed) < len(known.failed)) {
 		b.changed()
 		b.unchanged = nil
 	}

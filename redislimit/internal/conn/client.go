@@ -12,9 +12,9 @@ type Client interface {
 	// after NOSCRIPT, which says that it did not run, so that no charge is made twice.
 	Do(ctx context.Context, commands []Command) ([]Result, error)
 
-	// Slots returns a cluster's map and its hash function, giving each node that it asks the timeout.
-	// It returns no ranges if the server is not a cluster, or does not say.
-	Slots(ctx context.Context, timeout time.Duration) (ranges []SlotRange, slotOf func(key string) int64)
+	// Slots returns the node ID of each slot's primary and the hash function, giving each node that it
+	// asks the timeout. It returns nil if the server is not a cluster, or does not say.
+	Slots(ctx context.Context, timeout time.Duration) (primaries []string, slotOf func(key string) int64)
 
 	Close()
 }
@@ -41,10 +41,4 @@ const (
 type Result struct {
 	Text string
 	Err  error
-}
-
-// SlotRange is consecutive slots of a cluster, and the node ID of their primary.
-type SlotRange struct {
-	First, Last int64
-	Primary     string
 }

@@ -42,7 +42,7 @@ func (f *fakeClient) Do(_ context.Context, commands []Command) (results []Result
 	return results, nil
 }
 
-func (*fakeClient) Slots(context.Context, time.Duration) ([]SlotRange, func(string) int64) {
+func (*fakeClient) Slots(context.Context, time.Duration) ([]string, func(string) int64) {
 	return nil, nil
 }
 

@@ -66,73 +66,48 @@ func Open(rawURL string, timeout time.Duration, adjust []func(*valkey.ClientOpti
 	return valkeyClient{d.connect, d.close}, nil
 }
 
-// dialer is a singleflight that keeps its first success. The client reconnects by itself from then on.
+// dialer connects once. The client reconnects by itself from then on.
 type dialer struct {
 	options valkey.ClientOption
 
-	mu      sync.Mutex
-	attempt *attempt // nil before the first, and after one that failed
-}
-
-type attempt struct {
-	done   chan struct{}
+	mu     sync.Mutex // held while dialling, so that there is one attempt at a time
 	client valkey.Client
-	err    error
+	closed bool
 }
 
 func (d *dialer) connect(ctx context.Context) (valkey.Client, error) {
 	d.mu.Lock()
-	if d.attempt == nil {
-		d.attempt = &attempt{done: make(chan struct{})}
-		go d.dial(d.attempt)
-	}
-	a := d.attempt
-	d.mu.Unlock()
-
-	select {
-	case <-a.done:
-		return a.client, a.err
-	case <-ctx.Done():
+	defer d.mu.Unlock()
+	switch {
+	case d.closed:
+		return nil, ErrClosed
+	case ctx.Err() != nil: // It ended behind another attempt.
 		return nil, classify(ctx.Err(), false)
+	case d.client != nil:
+		return d.client, nil
 	}
-}
-
-func (d *dialer) dial(a *attempt) {
-	defer close(a.done)
 	client, err := valkey.NewClient(d.options)
 	if err == nil {
-		a.client = client
-		return
+		d.client = client
+		return client, nil
 	}
 	if client != nil {
 		go client.Close()
 	}
-	if a.err = classifyValkey(err); valkey.IsValkeyNil(err) {
-		a.err = fmt.Errorf("%w: Sentinel knows no master set %q", errPermanent, d.options.Sentinel.MasterSet)
+	if valkey.IsValkeyNil(err) {
+		return nil, fmt.Errorf("%w: Sentinel knows no master set %q", errPermanent, d.options.Sentinel.MasterSet)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.attempt == a {
-		d.attempt = nil
-	}
+	return nil, classifyValkey(err)
 }
 
-// close leaves behind an attempt that has failed with ErrClosed, so that no other is made.
 func (d *dialer) close() {
-	closed := &attempt{done: make(chan struct{}), err: ErrClosed}
-	close(closed.done)
-	d.mu.Lock()
-	last := d.attempt
-	d.attempt = closed
-	d.mu.Unlock()
-	if last == nil {
-		return
-	}
 	finished, finish := context.WithTimeout(context.Background(), closeTimeout)
 	go func() {
 		defer finish()
-		if <-last.done; last.client != nil {
-			last.client.Close()
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		if d.closed = true; d.client != nil {
+			d.client.Close()
 		}
 	}()
 	<-finished.Done()

@@ -3,7 +3,6 @@ package conn
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 )
 
@@ -15,8 +14,6 @@ const (
 	// An outage this soon after the last means that the server answers a probe but cannot take the load.
 	// Probes then start at the longest gap, or the limiter would wait and log ten times a second.
 	flapInterval = time.Second
-
-	clusterSlots = 16384
 )
 
 // probeUntilRecovery sends one probe at a time, until the outage is over.
@@ -46,7 +43,7 @@ func (c *Conn) probe(known *outage) *outage {
 	for i, key := range known.failed {
 		commands[i] = Command{Op: Probe, Key: key}
 	}
-	ctx, cancel := cancelAfter(c.lifetime, c.timeout)
+	ctx, cancel := context.WithTimeout(c.lifetime, c.timeout)
 	defer cancel()
 	results, err := c.client.Do(ctx, commands)
 	if errors.Is(err, ErrUnavailable) {
@@ -63,51 +60,20 @@ func (c *Conn) probe(known *outage) *outage {
 		return nil
 	}
 	if known.only == nil || len(left.failed) < len(known.failed) {
-		left.only = c.slotsOfNodes(left.failed)
+		left.only = c.keysOfNodes(left.failed)
 	}
 	return left
 }
 
-// cancelAfter is [context.WithTimeout] with no deadline, for the reason that flush gives.
-func cancelAfter(parent context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(parent)
-	timer := time.AfterFunc(timeout, cancel)
-	return ctx, func() {
-		timer.Stop()
-		cancel()
-	}
-}
-
-// slotSet is some of a cluster's slots.
-type slotSet struct {
-	slotOf func(key string) int64
-	held   [clusterSlots]bool
-}
-
-func (s *slotSet) holds(key string) bool { return s.held[s.slotOf(key)] }
-
-// slotsOfNodes returns all the slots of the nodes that hold the keys, or nil if those are not known.
-func (c *Conn) slotsOfNodes(keys []string) *slotSet {
-	ranges, slotOf := c.client.Slots(c.lifetime, c.timeout)
-	if ranges == nil {
-		return nil
-	}
-	var nodes []string
+// keysOfNodes returns a test for all keys on the nodes that hold the given ones, or nil if those are not known.
+func (c *Conn) keysOfNodes(keys []string) func(key string) bool {
+	primaries, slotOf := c.client.Slots(c.lifetime, c.timeout)
+	nodes := map[string]bool{}
 	for _, key := range keys {
-		slot := slotOf(key)
-		i := slices.IndexFunc(ranges, func(r SlotRange) bool { return r.First <= slot && slot <= r.Last })
-		if i < 0 {
+		if primaries == nil || primaries[slotOf(key)] == "" {
 			return nil
 		}
-		nodes = append(nodes, ranges[i].Primary)
+		nodes[primaries[slotOf(key)]] = true
 	}
-	set := &slotSet{slotOf: slotOf}
-	for _, r := range ranges {
-		if slices.Contains(nodes, r.Primary) {
-			for slot := max(r.First, 0); slot <= min(r.Last, clusterSlots-1); slot++ {
-				set.held[slot] = true
-			}
-		}
-	}
-	return set
+	return func(key string) bool { return nodes[primaries[slotOf(key)]] }
 }

@@ -13,6 +13,8 @@ import (
 // nodesAsked is how many nodes one probe asks for the cluster's map before it gives up.
 const nodesAsked = 3
 
+const clusterSlots = 16384
+
 // valkeyClient is a [Client] on valkey-go.
 type valkeyClient struct {
 	connect func(context.Context) (valkey.Client, error)
@@ -81,14 +83,14 @@ func classifyValkey(err error) error {
 }
 
 // Slots asks a few nodes at random for CLUSTER SLOTS, whose entries begin: first, last, [host, port, ID].
-func (v valkeyClient) Slots(ctx context.Context, timeout time.Duration) (ranges []SlotRange, slotOf func(string) int64) {
+func (v valkeyClient) Slots(ctx context.Context, timeout time.Duration) (primaries []string, slotOf func(string) int64) {
 	client, err := v.connect(ctx)
 	if err != nil || client.Mode() != valkey.ClientModeCluster {
 		return nil, nil
 	}
 	asked := 0
 	for _, node := range client.Nodes() {
-		ctx, cancel := cancelAfter(ctx, timeout)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		entries, _ := node.Do(ctx, node.B().ClusterSlots().Build()).ToArray() // none from an unavailable node
 		cancel()
 		for _, entry := range entries {
@@ -102,13 +104,18 @@ func (v valkeyClient) Slots(ctx context.Context, timeout time.Duration) (ranges 
 			if firstErr != nil || lastErr != nil || len(primary) < 3 {
 				return nil, nil
 			}
-			ranges = append(ranges, SlotRange{first, last, primary[2]})
+			if primaries == nil {
+				primaries = make([]string, clusterSlots)
+			}
+			for slot := max(first, 0); slot <= min(last, clusterSlots-1); slot++ {
+				primaries[slot] = primary[2]
+			}
 		}
-		if asked++; ranges != nil || asked == nodesAsked {
+		if asked++; primaries != nil || asked == nodesAsked {
 			break
 		}
 	}
-	return ranges, func(key string) int64 {
+	return primaries, func(key string) int64 {
 		command := client.B().Get().Key(key).Build()
 		return int64(command.Slot())
 	}

@@ -13,9 +13,6 @@ type agedReply struct {
 	Reply
 	passed int64 // microseconds of the key's own time since the reply
 	lag    int64 // microseconds for which the key's time has yet to stand still
-
-	charged bool // the reply includes the charge of the request that is being decided
-	larger  bool // that request costs more than the one that Redis answered
 }
 
 func (r Reply) aged(age time.Duration) agedReply {
@@ -37,23 +34,19 @@ func (r *agedReply) duration(micros int64) time.Duration {
 // Decide returns the Decision on a request, from a reply that has just come. charged says that the reply
 // includes the request's own charge. A rule that is not Stateful needs no reply.
 func (r *Rule) Decide(req *Request, reply Reply, charged bool) sluice.Decision {
-	aged := reply.aged(0)
-	aged.charged = charged
-	return r.decide(req, &aged)
+	return r.decide(req, new(reply.aged(0)), charged, false)
 }
 
 // Predict returns the Decision on a request, from an earlier reply and as if nothing had been charged
 // since. larger says that the request costs more than the one that Redis answered.
 func (r *Rule) Predict(req *Request, reply Reply, age time.Duration, larger bool) sluice.Decision {
-	aged := reply.aged(age)
-	aged.larger = larger
-	return r.decide(req, &aged)
+	return r.decide(req, new(reply.aged(age)), false, larger)
 }
 
-func (r *Rule) decide(req *Request, reply *agedReply) sluice.Decision {
+func (r *Rule) decide(req *Request, reply *agedReply, charged, larger bool) sluice.Decision {
 	var tally step.Tally
 	for i := range r.members {
-		remaining, delay, retryAfter, resetAfter := r.members[i].decide(req, reply)
+		remaining, delay, retryAfter, resetAfter := r.members[i].decide(req, reply, charged, larger)
 		tally.Add(i, retryAfter > 0, remaining, cmp.Or(retryAfter, delay), resetAfter)
 	}
 	d := sluice.Decision{Remaining: tally.Remaining, ResetAfter: tally.ResetAfter, Rule: r.members[tally.Tightest].rule}
@@ -66,7 +59,7 @@ func (r *Rule) decide(req *Request, reply *agedReply) sluice.Decision {
 }
 
 // decide returns one member's answer. It refuses if retryAfter is not 0.
-func (m *member) decide(req *Request, r *agedReply) (remaining int64, delay, retryAfter, resetAfter time.Duration) {
+func (m *member) decide(req *Request, r *agedReply, charged, larger bool) (remaining int64, delay, retryAfter, resetAfter time.Duration) {
 	var wait int64
 	switch {
 	case m.Kind.Stateless():
@@ -77,11 +70,11 @@ func (m *member) decide(req *Request, r *agedReply) (remaining int64, delay, ret
 			debt = span{}
 		}
 		remaining, resetAfter = max(m.Capacity-m.units(debt), 0), r.duration(debt.roundedUp())
-		if req.N <= 0 || (r.charged && !m.Kind.Delays) {
+		if req.N <= 0 || (charged && !m.Kind.Delays) {
 			break
 		}
 		cost := m.cost(req.N)
-		if r.charged {
+		if charged {
 			debt = m.minus(debt, cost)
 		}
 		wait = m.minus(debt, m.room(req, cost)).roundedUp()
@@ -91,14 +84,14 @@ func (m *member) decide(req *Request, r *agedReply) (remaining int64, delay, ret
 	default:
 		remaining, resetAfter = max(m.Capacity-r.used(m), 0), r.duration(r.untilIdle(m)-r.passed)
 		wait = r.wait(m) - r.passed
-		if r.larger && req.N > remaining {
+		if larger && req.N > remaining {
 			wait = r.untilIdle(m) - r.passed // exact for a FixedWindow, and otherwise long enough
 		}
 	}
 
 	if req.N < 0 || req.N > m.Capacity {
 		retryAfter = sluice.Never
-	} else if !r.charged {
+	} else if !charged {
 		retryAfter = r.duration(wait)
 	}
 	return remaining, delay, retryAfter, resetAfter

@@ -40,7 +40,7 @@ func (m *member) compile() error {
 		maxLimit /= m.scale
 	}
 	switch {
-	case !implemented()[m.Kind]:
+	case !implemented(m.Kind):
 		return m.invalid("%s is not implemented", m.Kind.Name)
 	case m.Limit >= maxLimit:
 		return m.invalid("Limit must be under %d", maxLimit)

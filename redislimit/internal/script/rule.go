@@ -2,7 +2,6 @@ package script
 
 import (
 	"math"
-	"reflect"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -30,7 +29,7 @@ func Compile(rule sluice.Rule, since time.Duration) (*Rule, error) {
 	if err := sluice.Validate(rule); err != nil {
 		return nil, err
 	}
-	r := &Rule{Capacity: math.MaxInt64, source: clone(rule), since: since}
+	r := &Rule{Capacity: math.MaxInt64, source: spec.Clone[sluice.All](rule), since: since}
 	for _, rule := range spec.Members[sluice.All](rule) {
 		m := member{rule: rule, index: r.stored}
 		m.Spec, _ = spec.Of(rule) // Validate accepts only the kinds of the table.
@@ -59,15 +58,11 @@ func (r *Rule) Next(rule sluice.Rule, now time.Duration) (*Rule, error) {
 	return next, err
 }
 
-func clone(rule sluice.Rule) sluice.Rule {
-	return spec.MapMembers[sluice.All](rule, func(member sluice.Rule) sluice.Rule { return member })
-}
-
 // Source returns a copy of the rule that was compiled.
-func (r *Rule) Source() sluice.Rule { return clone(r.source) }
+func (r *Rule) Source() sluice.Rule { return spec.Clone[sluice.All](r.source) }
 
 // CompiledFrom reports whether r was compiled from that rule.
-func (r *Rule) CompiledFrom(rule sluice.Rule) bool { return reflect.DeepEqual(r.source, rule) }
+func (r *Rule) CompiledFrom(rule sluice.Rule) bool { return spec.Equal[sluice.All](r.source, rule) }
 
 // Same reports whether an answer that was given under one of the rules still holds under the other.
 func (r *Rule) Same(other *Rule) bool {

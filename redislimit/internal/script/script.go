@@ -36,12 +36,8 @@ func constantOf(kind *spec.Kind) string {
 	return strings.ToUpper(strings.ReplaceAll(kind.Name, "-", "_"))
 }
 
-// implemented holds the kinds for which a file of lua/kinds registers an algorithm.
-var implemented = sync.OnceValue(func() map[*spec.Kind]bool {
+// implemented reports whether a file of lua/kinds registers an algorithm for the kind.
+func implemented(kind *spec.Kind) bool {
 	source, _ := Source()
-	kinds := map[*spec.Kind]bool{}
-	for _, kind := range spec.Kinds() {
-		kinds[kind] = strings.Contains(source, "algorithms["+constantOf(kind)+"]")
-	}
-	return kinds
-})
+	return strings.Contains(source, "algorithms["+constantOf(kind)+"]")
+}
