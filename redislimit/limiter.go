@@ -89,19 +89,9 @@ func newLimiter(source clientSource, name string, rule sluice.Rule, opts []Optio
 		return nil, err
 	}
 	l.rule.Store(compiled)
-	s.fallback = keyedFallback{sluice.AsStore(l.keyed).(sluice.Undoer), l.keyed}
+	s.fallback = sluice.AsStore(l.keyed).(fallback)
 	s.ruleOf = func(context.Context, string) (*script.Rule, error) { return l.rule.Load(), nil }
 	return l, nil
-}
-
-// keyedFallback gives a Keyed the signatures of a fallback.
-type keyedFallback struct {
-	sluice.Undoer
-	keyed *sluice.Keyed[string]
-}
-
-func (f keyedFallback) AllowN(_ context.Context, key string, n int64) (bool, error) {
-	return f.keyed.AllowN(key, n), nil
 }
 
 // Rule returns the rule in force on this machine.
