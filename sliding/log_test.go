@@ -34,7 +34,7 @@ func TestAHintPastTheRingIsHarmless(t *testing.T) {
 	}
 }
 
-func TestALongLogCountsExactlyAsTrafficSwellsAndFades(t *testing.T) {
+func TestALongLogCountsExactlyAsTrafficRisesAndFalls(t *testing.T) {
 	for _, limit := range []int64{longLog, longLog + 1, 5000} {
 		log, err := NewLog(limit, time.Second)
 		require.NoError(t, err)

@@ -1,0 +1,198 @@
+package rulecache_test
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/internal/clock"
+	"github.com/sluice/sluice/internal/rulecache"
+)
+
+const ttl = time.Minute
+
+var errDatabase = errors.New("the database is down")
+
+// version stands for a rule, and for its compiled form.
+type version int64
+
+func (v version) String() string { return strconv.FormatInt(int64(v), 10) }
+
+// fixture is a cache whose ruleFor reads the current version at once, and returns it after a delay.
+type fixture struct {
+	*rulecache.Cache[version, version]
+	t                *testing.T
+	current, lookups atomic.Int64
+	down             atomic.Bool
+	delay            time.Duration
+}
+
+func withCache(t *testing.T, maxKeys int, test func(t *testing.T, f *fixture)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		f := &fixture{t: t}
+		f.Cache = rulecache.NewCache(rulecache.Config[version, version]{
+			RuleFor: f.ruleFor,
+			Compile: func(v version) (*version, error) { return &v, nil },
+			Matches: func(compiled *version, v version) bool { return *compiled == v },
+			Clock:   clock.New(nil), TTL: ttl, Logger: slog.New(slog.DiscardHandler),
+		}, maxKeys)
+		test(t, f)
+	})
+}
+
+func (f *fixture) ruleFor(context.Context, string) (version, error) {
+	f.lookups.Add(1)
+	current := version(f.current.Load())
+	time.Sleep(f.delay)
+	if f.down.Load() {
+		return 0, errDatabase
+	}
+	return current, nil
+}
+
+// expect may be called from any goroutine.
+func (f *fixture) expect(key string, want version) {
+	f.t.Helper()
+	got, err := f.Rule(f.t.Context(), key)
+	assert.NoError(f.t, err)
+	assert.Equal(f.t, &want, got, "the rule of %q", key)
+}
+
+func (f *fixture) held() (keys int) {
+	for range f.Expiries {
+		keys++
+	}
+	return keys
+}
+
+func TestAnAnswerIsTrustedForExactlyTheTTL(t *testing.T) {
+	withCache(t, 0, func(t *testing.T, f *fixture) {
+		f.expect("k", 0)
+		f.current.Store(1)
+		time.Sleep(ttl - 1)
+		f.expect("k", 0)
+		time.Sleep(time.Nanosecond)
+		f.expect("k", 1)
+		assert.EqualValues(t, 2, f.lookups.Load())
+	})
+}
+
+func TestKeysWithTheSameRuleShareOneCompiledRule(t *testing.T) {
+	withCache(t, 0, func(t *testing.T, f *fixture) {
+		for i, key := range []string{"a", "b", "c"} {
+			f.current.Store(int64(i % 2))
+			f.expect(key, version(i%2))
+		}
+		assert.Same(t, f.Load("a").Rule(), f.Load("c").Rule())
+	})
+}
+
+func TestAtTheCapAFewKeysAreEvictedAndLookedUpAgain(t *testing.T) {
+	const maxKeys = 64
+	withCache(t, maxKeys, func(t *testing.T, f *fixture) {
+		for i := range 10 * maxKeys {
+			f.expect(strconv.Itoa(i), 0)
+			require.LessOrEqual(t, f.held(), maxKeys)
+			require.Greater(t, f.held(), min(i, maxKeys*9/10))
+		}
+		f.current.Store(1)
+		for i := range 10 * maxKeys {
+			if key := strconv.Itoa(i); f.Load(key) == nil {
+				f.expect(key, 1)
+			}
+		}
+	})
+}
+
+func TestASweepDropsOnlyKeysThatAreNoLongerUsed(t *testing.T) {
+	withCache(t, 0, func(t *testing.T, f *fixture) {
+		f.expect("unused", 0)
+		f.expect("used", 0)
+		f.down.Store(true)
+		for range 30 {
+			time.Sleep(ttl / 3)
+			f.expect("used", 0)
+		}
+		assert.Nil(t, f.Load("unused"))
+		time.Sleep(3 * ttl)
+		assert.Zero(t, f.held())
+	})
+}
+
+func TestAnErrorReachesOnlyANewKeyAndIsNotCached(t *testing.T) {
+	withCache(t, 0, func(t *testing.T, f *fixture) {
+		f.expect("known", 0)
+		f.current.Store(1)
+		f.down.Store(true)
+		f.Refresh()
+		f.expect("known", 0)
+		_, err := f.Rule(t.Context(), "new")
+		require.ErrorIs(t, err, errDatabase)
+
+		f.down.Store(false)
+		f.expect("known", 1)
+		f.expect("new", 1)
+	})
+}
+
+func TestRefreshExpiresTheNamedKeysOrEveryKey(t *testing.T) {
+	withCache(t, 0, func(_ *testing.T, f *fixture) {
+		f.expect("a", 0)
+		f.expect("b", 0)
+		f.current.Store(1)
+		f.Refresh("a", "unknown")
+		f.expect("a", 1)
+		f.expect("b", 0)
+		f.Refresh()
+		f.expect("b", 1)
+	})
+}
+
+func TestARefreshDuringALookupRepeatsTheLookup(t *testing.T) {
+	for _, keys := range [][]string{{"k"}, nil} {
+		withCache(t, 0, func(_ *testing.T, f *fixture) {
+			f.delay = time.Second
+			time.AfterFunc(f.delay/2, func() {
+				f.current.Store(1)
+				f.Refresh(keys...)
+			})
+			f.expect("k", 1)
+		})
+	}
+}
+
+func TestConcurrentCallersShareOneLookup(t *testing.T) {
+	withCache(t, 0, func(t *testing.T, f *fixture) {
+		f.delay = time.Second
+		var callers sync.WaitGroup
+		for range 20 {
+			callers.Go(func() { f.expect("k", 0) })
+		}
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(t.Context(), f.delay/2)
+		defer cancel()
+		_, err := f.Rule(ctx, "k")
+		require.ErrorIs(t, err, context.DeadlineExceeded, "a caller may stop waiting for the lookup")
+		callers.Wait()
+		assert.EqualValues(t, 1, f.lookups.Load())
+
+		// While a known key is looked up again, other callers get its old rule at once.
+		f.current.Store(1)
+		f.Refresh("k")
+		callers.Go(func() { f.expect("k", 1) })
+		synctest.Wait()
+		f.expect("k", 0)
+		callers.Wait()
+		assert.EqualValues(t, 2, f.lookups.Load())
+	})
+}
