@@ -57,7 +57,7 @@ fuzz:
 	done
 
 soak:
-	cd test && go test -v -timeout 0 -run '^TestSoak$$' . -soak $(SOAK)
+	cd bench && go test -v -timeout 0 ./soak -soak $(SOAK)
 
 bench results:
 	@$(MAKE) --no-print-directory -C bench $@

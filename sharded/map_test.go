@@ -87,7 +87,7 @@ func TestAnEntryHasItsOwnKeyAndNoOther(t *testing.T) {
 	}
 }
 
-func TestTheIndexFollowsItsMapUpAndDown(t *testing.T) {
+func TestTheIndexGrowsAndShrinksWithItsMap(t *testing.T) {
 	m, keys := NewMap[int](), numbered(50_000)
 	for i, key := range keys {
 		m.Add(key, set(i))
@@ -107,7 +107,7 @@ func TestTheIndexFollowsItsMapUpAndDown(t *testing.T) {
 	assert.Equal(t, mapShards, buckets)
 }
 
-func TestLoadsFindTheirOwnKeyWhileOthersComeAndGo(t *testing.T) {
+func TestLoadsFindTheirOwnKeyWhileOthersAreAddedAndDeleted(t *testing.T) {
 	m, keys := NewMap[string](), numbered(3000)
 	staying, churning := keys[:100], keys[100:]
 	for _, key := range staying {

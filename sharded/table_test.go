@@ -40,12 +40,12 @@ func (s *secondsTable) used(hash uint64) int64 {
 }
 
 func TestNoChargeIsLostWhileShardsSplitMergeAndEvict(t *testing.T) {
-	const callers, rounds, head = 4, 12_000, 1_000_000
+	const callers, rounds, initial = 4, 12_000, 1_000_000
 	for _, maxKeys := range []int{0, 3000} {
 		table := newSecondsTable(t, maxKeys)
 		hot := []uint64{2, 1 << 61, 1<<63 + 5, 1<<64 - 1}
 		for _, hash := range hot {
-			require.True(t, Allow(table.Table, hash, head))
+			require.True(t, Allow(table.Table, hash, initial))
 		}
 		var wg sync.WaitGroup
 		for caller := range callers {
@@ -62,7 +62,7 @@ func TestNoChargeIsLostWhileShardsSplitMergeAndEvict(t *testing.T) {
 		}
 		wg.Wait()
 		for _, hash := range hot {
-			assert.EqualValues(t, head+callers*rounds/len(hot)-300, table.used(hash))
+			assert.EqualValues(t, initial+callers*rounds/len(hot)-300, table.used(hash))
 		}
 		stats := table.Stats()
 		assert.Positive(t, stats.DroppedIdle)
@@ -111,7 +111,7 @@ func TestAFullTableFindsRoomForAKeyOfAnEmptyShard(t *testing.T) {
 	assert.LessOrEqual(t, table.Len(), 6000)
 }
 
-// interruption is a guard that runs before each shard is converted.
+// interruption is a sync.Locker that runs before each shard is converted.
 type interruption func()
 
 func (f interruption) Lock() { f() }
@@ -119,11 +119,11 @@ func (interruption) Unlock() {}
 
 func TestNewKeysDuringAConversionToALowerCapDoNotEmptyTheTable(t *testing.T) {
 	const keys = 20_000
-	narrow, err := sliding.NewLog(1, time.Hour)
+	small, err := sliding.NewLog(1, time.Hour)
 	require.NoError(t, err)
-	wide, err := sliding.NewLog(8000, time.Hour)
+	large, err := sliding.NewLog(8000, time.Hour)
 	require.NoError(t, err)
-	table, err := NewTable(narrow, NewClock(func() time.Time { return time.Unix(0, 0) }), Config{})
+	table, err := NewTable(small, NewClock(func() time.Time { return time.Unix(0, 0) }), Config{})
 	require.NoError(t, err)
 	random := rand.New(rand.NewPCG(1, 2))
 	for range keys {
@@ -131,16 +131,16 @@ func TestNewKeysDuringAConversionToALowerCapDoNotEmptyTheTable(t *testing.T) {
 	}
 
 	interruptions := 0
-	table.Convert(wide, interruption(func() {
+	table.Convert(large, interruption(func() {
 		before := table.Len()
 		table.FindOrAdd(random.Uint64())
 		assert.Less(t, before-table.Len(), keys/20, "keys dropped for one new key")
 		interruptions++
 	}), func(_ uint64, dst []Word, from *sliding.Log, src []Word, now time.Duration) {
-		step.AlgorithmOf(wide).Inherit(dst, step.AlgorithmOf(from), src, now)
+		step.AlgorithmOf(large).Inherit(dst, step.AlgorithmOf(from), src, now)
 	})
 	assert.Greater(t, interruptions, 2)
-	assert.InEpsilon(t, table.capFor(wide), table.Len(), 0.1)
+	assert.InEpsilon(t, table.capFor(large), table.Len(), 0.1)
 }
 
 func TestAStripeFillsAPairOfCacheLines(t *testing.T) {

@@ -15,8 +15,8 @@ import (
 	"github.com/sluice/sluice/internal/testkit/model"
 )
 
-func TestAClockThatFlapsGrantsNothing(t *testing.T) {
-	probeStores(t, conformance.SixRules(10, time.Second), func(t *testing.T, p *probe) {
+func TestAClockThatStepsBackAndForthGrantsNothing(t *testing.T) {
+	probeStores(t, conformance.EachKind(10, time.Second), func(t *testing.T, p *probe) {
 		passed := 0
 		for range 50 {
 			passed += p.at(time.Second).passes(1) + p.at(0).passes(1)
@@ -27,7 +27,7 @@ func TestAClockThatFlapsGrantsNothing(t *testing.T) {
 }
 
 func TestAStepBackDoesNotReopenAWindow(t *testing.T) {
-	probeStores(t, conformance.SixRules(5, time.Second), func(t *testing.T, p *probe) {
+	probeStores(t, conformance.EachKind(5, time.Second), func(t *testing.T, p *probe) {
 		assert.Equal(t, 5, p.at(time.Second).passes(5))
 		assert.Zero(t, p.at(999*time.Millisecond).passes(1))
 		assert.Zero(t, p.at(1001*time.Millisecond).passes(1))
@@ -35,7 +35,7 @@ func TestAStepBackDoesNotReopenAWindow(t *testing.T) {
 }
 
 func TestOneOfAThousandGetsTheLastUnit(t *testing.T) {
-	rules := append(conformance.SixRules(1, time.Second), parsedRules("token-bucket 5/s burst=1")...)
+	rules := append(conformance.EachKind(1, time.Second), parsed("token-bucket 5/s burst=1"))
 	probeStores(t, rules, func(t *testing.T, p *probe) {
 		var passed atomic.Int64
 		var callers sync.WaitGroup
@@ -81,15 +81,15 @@ func TestCallsExactlyOneIntervalApartAllPass(t *testing.T) {
 }
 
 func TestRemainingKeepsFractionsOfAUnit(t *testing.T) {
-	probeStores(t, conformance.SixRules(10, 30*time.Second)[:2], func(t *testing.T, p *probe) {
+	probeStores(t, only(isBucket, conformance.EachKind(10, 30*time.Second)), func(t *testing.T, p *probe) {
 		for second, want := range []int64{9, 8, 7, 7, 6, 5, 5, 4, 3, 3, 2} {
 			assert.Equal(t, want, p.at(time.Duration(second)*time.Second).take(1).Remaining, "at %d s", second)
 		}
 	})
 }
 
-func TestARefusalDoesNotPutOffTheRefill(t *testing.T) {
-	probeStores(t, conformance.SixRules(6, time.Minute)[:2], func(t *testing.T, p *probe) {
+func TestARefusalDoesNotDelayTheRefill(t *testing.T) {
+	probeStores(t, only(isBucket, conformance.EachKind(6, time.Minute)), func(t *testing.T, p *probe) {
 		assert.Equal(t, 6, p.passes(6))
 		assert.Zero(t, p.at(5100*time.Millisecond).passes(1))
 		assert.Zero(t, p.at(9999*time.Millisecond).passes(1))
@@ -98,10 +98,11 @@ func TestARefusalDoesNotPutOffTheRefill(t *testing.T) {
 }
 
 func TestLongIdlenessLeavesItExactlyFull(t *testing.T) {
-	rules := conformance.SixRules(1e6, time.Second)
-	rules[4] = sluice.SlidingLog{Limit: 10_000, Per: 10 * time.Millisecond} // the same rate, in less memory
-	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p, full := newProbe(t, kind, rule), model.Capacity(rule)
+	forStores(t, conformance.EachKind(1e6, time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		if is[sluice.SlidingLog](rule) {
+			rule = sluice.SlidingLog{Limit: 10_000, Per: 10 * time.Millisecond} // the same rate, in less memory
+		}
+		p, full := newProbe(t, typ, rule), model.Capacity(rule)
 		for _, idle := range []time.Duration{0, 12 * time.Hour, 9 * 24 * time.Hour, 20 * julianYear} {
 			p.clock.Advance(idle)
 			assert.Equal(t, full, p.peek(1).Remaining, "after %v", idle)
@@ -111,8 +112,8 @@ func TestLongIdlenessLeavesItExactlyFull(t *testing.T) {
 	})
 }
 
-func TestAbsurdCostsChangeNothing(t *testing.T) {
-	probeStores(t, rulesAndAll(5, time.Second), func(t *testing.T, p *probe) {
+func TestNegativeAndHugeCostsChangeNothing(t *testing.T) {
+	probeStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, p *probe) {
 		p.take(2)
 		before := p.peek(1)
 		for _, n := range []int64{-1, math.MaxInt64, math.MinInt64, 1 << 32, 1 << 62} {
@@ -125,7 +126,7 @@ func TestAbsurdCostsChangeNothing(t *testing.T) {
 }
 
 func TestMoreThanTheCapacityNeverFits(t *testing.T) {
-	probeStores(t, rulesAndAll(3, 2*time.Second), func(t *testing.T, p *probe) {
+	probeStores(t, eachKindAndAll(3, 2*time.Second), func(t *testing.T, p *probe) {
 		d := p.at(time.Minute).take(4)
 		assert.False(t, d.Allowed)
 		assert.Equal(t, sluice.Never, d.RetryAfter)
@@ -135,27 +136,28 @@ func TestMoreThanTheCapacityNeverFits(t *testing.T) {
 }
 
 func TestNewAndIdlePassTheSameNumber(t *testing.T) {
-	probeStores(t, rulesAndAll(5, time.Second), func(t *testing.T, p *probe) {
+	probeStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, p *probe) {
 		assert.Equal(t, 5, p.passes(20))
 		assert.Equal(t, 5, p.at(10*time.Second).passes(20))
 	})
 }
 
 func TestThePromiseHoldsWhenEveryReadMovesTheClock(t *testing.T) {
-	forStores(t, rulesAndAll(10, time.Millisecond), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, eachKindAndAll(10, time.Millisecond), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		clock := conformance.NewClock(midnight)
-		p := newProbe(t, kind, rule, sluice.WithClock(func() time.Time { return clock.Advance(time.Microsecond) }))
-		var calls []timedCall
+		p := newProbe(t, typ, rule, sluice.WithClock(func() time.Time { return clock.Advance(time.Microsecond) }))
+		p.clock = clock
+		var calls []model.Call
 		for clock.Elapsed() < 6*time.Millisecond {
-			calls = append(calls, timeCall(clock, 1+int64(len(calls)%3), p.take))
+			calls = append(calls, p.timedTake(1+int64(len(calls)%3)))
 		}
-		assertNeverOver(t, rule, calls)
-		assertNeverRefusedWithRoom(t, rule, calls)
+		require.NoError(t, model.CheckNeverOver(rule, calls))
+		require.NoError(t, model.CheckNeverWronglyRefused(rule, calls))
 	})
 }
 
-func TestARefusedRequestTakesNoPart(t *testing.T) {
-	probeStores(t, rulesAndAll(10, time.Second), func(t *testing.T, p *probe) {
+func TestARefusedRequestIsNotChargedInPart(t *testing.T) {
+	probeStores(t, eachKindAndAll(10, time.Second), func(t *testing.T, p *probe) {
 		p.take(8)
 		d := p.take(5)
 		assert.False(t, d.Allowed)
@@ -191,8 +193,8 @@ func TestOnlyAFixedWindowPassesBothHalvesOfABurstAcrossItsBoundary(t *testing.T)
 	}
 }
 
-func TestARefusalTellsTheExactTruth(t *testing.T) {
-	probeStores(t, rulesAndAll(7, 1300*time.Millisecond+1), func(t *testing.T, p *probe) {
+func TestARefusalsRemainingAndRetryAfterAreExact(t *testing.T) {
+	probeStores(t, eachKindAndAll(7, 1300*time.Millisecond+1), func(t *testing.T, p *probe) {
 		for round := range int64(50) {
 			n := 1 + round%7
 			refusal := p.take(n)
@@ -218,10 +220,8 @@ func TestALeakyBucketSpacesWhatArrivesAtOnce(t *testing.T) {
 			assert.True(t, d.Allowed)
 			assert.Equal(t, call*100*time.Millisecond, d.Delay)
 		}
-		if p.Allow != nil {
-			p.reset()
-			assert.True(t, p.Allow(p.key))
-			assert.False(t, p.Allow(p.key))
-		}
+		p.reset()
+		assert.True(t, p.allow(1))
+		assert.False(t, p.allow(1))
 	})
 }

@@ -16,10 +16,10 @@ import (
 )
 
 func TestExtremeRulesWorkThroughTwentyFiveYears(t *testing.T) {
-	forStores(t, conformance.BoundRules(), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, conformance.BoundRules(), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		capacity := model.Capacity(rule)
 		for _, stride := range []time.Duration{conformance.Horizon, conformance.Horizon / 8} {
-			p, exact := newProbe(t, kind, rule), model.New(rule)
+			p, exact := newProbe(t, typ, rule), model.New(rule)
 			for elapsed := time.Duration(0); elapsed <= conformance.Horizon; elapsed += stride {
 				require.True(t, p.at(elapsed).take(capacity).Allowed, "at %v", elapsed)
 				exact, _ = exact.Take(p.clock.Now(), capacity)
@@ -34,12 +34,12 @@ func TestExtremeRulesWorkThroughTwentyFiveYears(t *testing.T) {
 }
 
 // A word that keeps only the low bits of a slot's number would take an old slot for the current one.
-func TestNoSpellOfIdlenessLooksLikeNone(t *testing.T) {
+func TestAnOldSlotIsNeverMistakenForTheCurrentOne(t *testing.T) {
 	for per, limit := range map[time.Duration]int64{time.Millisecond: 10, time.Second: 1000} {
-		forStores(t, conformance.SixRules(limit, per), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+		forStores(t, conformance.EachKind(limit, per), func(t *testing.T, typ storeType, rule sluice.Rule) {
 			for _, slot := range []time.Duration{per / 10, per} {
 				for idle := 32 * slot; idle <= conformance.Horizon; idle *= 2 {
-					p := newProbe(t, kind, rule)
+					p := newProbe(t, typ, rule)
 					p.take(limit)
 					require.True(t, p.at(idle).take(limit).Allowed, "after %v", idle)
 				}
@@ -49,16 +49,9 @@ func TestNoSpellOfIdlenessLooksLikeNone(t *testing.T) {
 }
 
 func TestDebtSaturatesAtAYearOrMore(t *testing.T) {
-	var buckets []sluice.Rule
-	for _, rule := range conformance.BoundRules() {
-		switch rule.(type) {
-		case sluice.TokenBucket, sluice.LeakyBucket:
-			buckets = append(buckets, rule)
-		}
-	}
-	forStores(t, buckets, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, only(isBucket, conformance.BoundRules()), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		for _, start := range []time.Duration{0, conformance.Horizon} {
-			p := newProbe(t, kind, rule).at(start)
+			p := newProbe(t, typ, rule).at(start)
 			for range 3 {
 				p.charge(math.MaxInt64)
 				d := p.take(1)
@@ -72,15 +65,15 @@ func TestDebtSaturatesAtAYearOrMore(t *testing.T) {
 	})
 }
 
-func TestADayTurnsAtMidnightUTC(t *testing.T) {
-	forStores(t, parsedRules("fixed-window 1/day"), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+func TestADaysWindowEndsAtMidnightUTC(t *testing.T) {
+	forStores(t, parsedRules("fixed-window 1/day"), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		clock := conformance.NewClock(midnight.Add(-time.Hour - 7).In(time.FixedZone("east", 19_800)))
-		p := newProbe(t, kind, rule, sluice.WithClock(clock.Now))
+		p := newProbe(t, typ, rule, sluice.WithClock(clock.Now))
 		assert.Equal(t, time.Hour+7, p.take(1).ResetAfter)
 	})
 }
 
-func TestAnInvalidRuleIsRefusedByItsField(t *testing.T) {
+func TestAnInvalidRulesErrorNamesTheField(t *testing.T) {
 	type row struct {
 		rule  sluice.Rule
 		field string
@@ -106,8 +99,11 @@ func TestAnInvalidRuleIsRefusedByItsField(t *testing.T) {
 		{sluice.PerSecond(5, -1), "Burst"},
 	}
 	for _, bad := range []int64{0, -1, math.MinInt64, math.MaxInt64} {
-		for i, rule := range conformance.SixRules(bad, time.Second) {
-			rows = append(rows, row{rule, "Limit"}, row{conformance.SixRules(1, time.Duration(bad))[i], "Per"})
+		for _, rule := range conformance.EachKind(bad, time.Second) {
+			rows = append(rows, row{rule, "Limit"})
+		}
+		for _, rule := range conformance.EachKind(1, time.Duration(bad)) {
+			rows = append(rows, row{rule, "Per"})
 		}
 	}
 	for _, r := range rows {

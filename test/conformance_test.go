@@ -7,18 +7,18 @@ import (
 	"github.com/sluice/sluice/internal/testkit/conformance"
 )
 
-// Idle keys are swept along the way, which the model knows nothing of: it must not show.
+// The stores sweep idle keys along the way. The model has no sweeps, so they must not change any answer.
 func TestEveryStoreAgreesWithTheModel(t *testing.T) {
-	for _, kind := range storeKinds {
-		t.Run(kind.name, func(t *testing.T) {
+	for _, typ := range storeTypes {
+		t.Run(typ.name, func(t *testing.T) {
 			conformance.Run(t, conformance.Config{
 				New: func(rule sluice.Rule, clock *conformance.Clock) (conformance.Subject, error) {
-					built, err := kind.build(rule, sluice.WithClock(clock.Now))
+					built, err := typ.build(rule, sluice.WithClock(clock.Now))
 					return built.Subject, err
 				},
 				Tolerance: 2,
 				AnyEra:    true,
-				Undo:      kind.name != limiterKind.name,
+				Undo:      typ.hasKeys,
 				Timelines: 20,
 			})
 		})

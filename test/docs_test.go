@@ -1,6 +1,7 @@
 package sluice_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -51,5 +52,25 @@ func TestTheManualsSynctestRecipe(t *testing.T) {
 			require.NoError(t, limiter.Wait(t.Context()))
 		}
 		assert.Equal(t, 2*time.Hour, time.Since(start))
+	})
+}
+
+func TestTheManualsWaitRecipe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter, start := sluice.Must(sluice.New(sluice.TokenBucket{Limit: 1, Per: time.Hour})), time.Now()
+		var served []time.Duration
+		serve := func(ctx context.Context) error {
+			if err := limiter.Wait(ctx); err != nil {
+				return err
+			}
+			served = append(served, time.Since(start))
+			return nil
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 90*time.Minute)
+		defer cancel()
+		require.NoError(t, serve(ctx))
+		require.NoError(t, serve(ctx))
+		require.ErrorIs(t, serve(ctx), sluice.ErrWouldMissDeadline)
+		assert.Equal(t, []time.Duration{0, time.Hour}, served)
 	})
 }

@@ -18,28 +18,28 @@ import (
 	"github.com/sluice/sluice/internal/testkit/model"
 )
 
-// The tests under the tag sluice_sched take guarantees 1 to 4 further, one atomic step at a time.
+// The tests under the tag sluice_sched check guarantees 1 to 4 again, one atomic step at a time.
 
 func TestGuarantee1NeverOver(t *testing.T) {
-	forStores(t, rulesAndAll(10, time.Millisecond), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		assertNeverOver(t, rule, stampede(t, kind, rule))
+	forStores(t, eachKindAndAll(10, time.Millisecond), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		require.NoError(t, model.CheckNeverOver(rule, contend(t, typ, rule)))
 	})
 }
 
 func TestGuarantee2NeverWronglyRefused(t *testing.T) {
-	forStores(t, conformance.SixRules(10, time.Millisecond), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		assertNeverRefusedWithRoom(t, rule, stampede(t, kind, rule))
+	forStores(t, conformance.EachKind(10, time.Millisecond), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		require.NoError(t, model.CheckNeverWronglyRefused(rule, contend(t, typ, rule)))
 	})
 }
 
 // stallInClock starts a Take(1) on a known key, and holds it just after it has read the clock.
 // It returns the probe, and a function that lets the call go on and gives its Decision.
-func stallInClock(t *testing.T, kind storeKind, rule sluice.Rule) (*probe, func() sluice.Decision) {
+func stallInClock(t *testing.T, typ storeType, rule sluice.Rule) (*probe, func() sluice.Decision) {
 	t.Helper()
 	var armed atomic.Bool
 	stalled, release, result := make(chan struct{}), make(chan struct{}), make(chan sluice.Decision)
 	clock := conformance.NewClock(midnight)
-	p := newProbe(t, kind, rule, sluice.WithClock(func() time.Time {
+	p := newProbe(t, typ, rule, sluice.WithClock(func() time.Time {
 		now := clock.Now()
 		if armed.CompareAndSwap(true, false) {
 			close(stalled)
@@ -58,15 +58,9 @@ func stallInClock(t *testing.T, kind storeKind, rule sluice.Rule) (*probe, func(
 	}
 }
 
-// lockFreeRules is rulesAndAll without the log.
-func lockFreeRules(limit int64, per time.Duration) []sluice.Rule {
-	rules := rulesAndAll(limit, per)
-	return append(rules[:4], rules[5:]...)
-}
-
 func TestGuarantee2AStaleClockReadingRefusesNobody(t *testing.T) {
-	forStores(t, lockFreeRules(3, time.Second), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p, finish := stallInClock(t, kind, rule)
+	forStores(t, only(isLockFree, eachKindAndAll(3, time.Second)), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p, finish := stallInClock(t, typ, rule)
 		require.Equal(t, 2, p.at(5*time.Second).passes(2))
 		assert.True(t, finish().Allowed)
 		assert.Zero(t, p.passes(1), "the late call was not counted")
@@ -74,55 +68,43 @@ func TestGuarantee2AStaleClockReadingRefusesNobody(t *testing.T) {
 }
 
 func TestGuarantee3ARefusalCostsNothing(t *testing.T) {
-	forStores(t, rulesAndAll(5, time.Second), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		polite, pushy := newProbe(t, kind, rule), newProbe(t, kind, rule)
+	forStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		control, refused := newProbe(t, typ, rule), newProbe(t, typ, rule)
 		for elapsed := time.Duration(0); elapsed < 5*time.Second; elapsed += 70 * time.Millisecond {
-			left := polite.at(elapsed).peek(1).Remaining
+			left := control.at(elapsed).peek(1).Remaining
 			for range 10 {
-				require.False(t, pushy.at(elapsed).take(left+1).Allowed)
+				require.False(t, refused.at(elapsed).take(left+1).Allowed)
 			}
-			require.Equal(t, polite.take(min(left, 2)), pushy.take(min(left, 2)))
+			require.Equal(t, control.take(min(left, 2)), refused.take(min(left, 2)))
 		}
 	})
 }
 
 func TestGuarantee4AStalledCallerStallsNoOther(t *testing.T) {
-	forStores(t, lockFreeRules(5, time.Second), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p, finish := stallInClock(t, kind, rule)
+	forStores(t, only(isLockFree, eachKindAndAll(5, time.Second)), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p, finish := stallInClock(t, typ, rule)
 		defer finish()
-		passed := make(chan int, 1)
-		go func() {
-			p.charge(2)
-			p.refund(2)
-			passed <- p.passes(10)
-		}()
-		select {
-		case n := <-passed:
-			assert.Equal(t, 4, n)
-		case <-time.After(time.Minute):
-			assert.Fail(t, "the other caller is waiting for the stalled one")
-		}
+		// If these calls waited for the stalled one, the test would deadlock.
+		p.charge(2)
+		p.refund(2)
+		assert.Equal(t, 4, p.passes(10))
 	})
 }
 
 func TestGuarantee5NoAllocation(t *testing.T) {
-	admitting := append(rulesAndAll(10_000, time.Hour), sluice.Unlimited{})
-	refusing := append(rulesAndAll(1, time.Hour), sluice.Blocked{})
-	forStores(t, append(admitting, refusing...), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		subject, err := kind.build(rule)
-		require.NoError(t, err)
-		p := &probe{builtStore: subject, t: t, key: conformance.Keys[0]}
+	admitting := append(eachKindAndAll(10_000, time.Hour), sluice.Unlimited{})
+	refusing := append(eachKindAndAll(1, time.Hour), sluice.Blocked{})
+	forStores(t, append(admitting, refusing...), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newDefaultClockProbe(t, typ, rule)
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			p.take(1)
 			p.peek(1)
-			if p.Allow != nil {
-				p.Allow(p.key)
-				p.AllowN(p.key, 2)
-			}
+			p.Allow(p.key)
+			p.allow(2)
 		}))
 	})
-	forStores(t, admitting, func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p := newProbe(t, kind, rule)
+	forStores(t, admitting, func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		assert.Zero(t, testing.AllocsPerRun(50, func() {
@@ -136,7 +118,7 @@ func TestGuarantee6NothingToClose(t *testing.T) {
 	goroutines := runtime.NumGoroutine()
 	var held []any
 	var collected []func() bool
-	for _, rule := range rulesAndAll(5, time.Hour) {
+	for _, rule := range eachKindAndAll(5, time.Hour) {
 		for range 20 {
 			limiter, keyed := sluice.Must(sluice.New(rule)), sluice.Must(sluice.NewKeyed[int](rule))
 			registry := sluice.Must(sluice.NewRegistry(func(context.Context, string) (sluice.Rule, error) { return rule, nil }))
@@ -170,20 +152,20 @@ func TestGuarantee7NewIdleAndEvictedAreTheSame(t *testing.T) {
 		}
 		return decisions
 	}
-	forStores(t, rulesAndAll(5, time.Second), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		want := answers(newProbe(t, kind, rule))
+	forStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		want := answers(newProbe(t, typ, rule))
 
-		idle := newProbe(t, kind, rule)
+		idle := newProbe(t, typ, rule)
 		idle.charge(9)
 		assert.Equal(t, want, answers(idle), "idle")
 
-		reset := newProbe(t, kind, rule)
+		reset := newProbe(t, typ, rule)
 		reset.at(later).charge(9)
 		reset.reset()
 		assert.Equal(t, want, answers(reset), "reset")
 
-		if kind.name != limiterKind.name {
-			evicted := newProbe(t, kind, rule)
+		if typ.hasKeys {
+			evicted := newProbe(t, typ, rule)
 			evicted.charge(9)
 			sweepIdleKeys(t, evicted.at(later))
 			assert.Equal(t, want, answers(evicted), "evicted")
@@ -202,9 +184,9 @@ func sweepIdleKeys(t *testing.T, p *probe) {
 }
 
 func TestGuarantee8TimeRunningBackwardsGrantsNothing(t *testing.T) {
-	forStores(t, rulesAndAll(5, time.Second), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		const latest = time.Hour + 350*time.Millisecond
-		p := newProbe(t, kind, rule)
+		p := newProbe(t, typ, rule)
 		require.Equal(t, 5, p.at(latest).passes(5))
 		before := p.peek(1)
 		for back := time.Duration(1); back < 200*julianYear && back > 0; back *= 3 {
@@ -218,15 +200,15 @@ func TestGuarantee8TimeRunningBackwardsGrantsNothing(t *testing.T) {
 }
 
 func TestGuarantee8AnEvictedKeyGainsNothingInThePast(t *testing.T) {
-	forStores(t, rulesAndAll(5, time.Second), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p := newProbe(t, kind, rule)
+	forStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule)
 		require.Equal(t, 5, p.passes(5))
-		if kind.name != limiterKind.name {
+		if typ.hasKeys {
 			sweepIdleKeys(t, p.at(time.Hour))
 		}
-		// Whatever passes back there is charged at the sweep, so it cannot pass again then.
+		// Whatever passes at the earlier times is charged at the time of the sweep, so it cannot pass again then.
 		passed := p.at(0).passes(10) + p.at(time.Minute).passes(10)
-		if kind.name != limiterKind.name {
+		if typ.hasKeys {
 			passed += p.at(time.Hour).passes(10)
 		}
 		assert.Equal(t, 5, passed)
@@ -234,12 +216,9 @@ func TestGuarantee8AnEvictedKeyGainsNothingInThePast(t *testing.T) {
 }
 
 func TestGuarantee9SynctestNeedsNoSetUp(t *testing.T) {
-	forStores(t, rulesAndAll(5, time.Minute), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, eachKindAndAll(5, time.Minute), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		synctest.Test(t, func(t *testing.T) {
-			subject, err := kind.build(rule)
-			require.NoError(t, err)
-			p := &probe{builtStore: subject, t: t, key: conformance.Keys[0]}
-
+			p := newDefaultClockProbe(t, typ, rule)
 			exact, start := model.New(rule), time.Now()
 			exact, want := exact.Take(start, 5)
 			require.Equal(t, want, p.take(5))

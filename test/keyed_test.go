@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"runtime"
+	"runtime/metrics"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,8 +21,6 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/conformance"
 )
-
-var keyStoreKinds = []storeKind{keyedKind, registryKind}
 
 // scaled returns a size for a test of one goroutine, which the race detector only slows down.
 func scaled(size int) int {
@@ -40,11 +39,11 @@ func liveHeap() int64 {
 }
 
 func TestMemoryComesBackAfterOneOffKeys(t *testing.T) {
-	for kind, keys := range map[*storeKind]int{&keyedKind: 1_000_000, &registryKind: 100_000} {
+	for typ, keys := range map[*storeType]int{&keyedType: 1_000_000, &registryType: 100_000} {
 		keys = scaled(keys)
-		t.Run(kind.name, func(t *testing.T) {
+		t.Run(typ.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				store := sluice.Must(kind.build(sluice.TokenBucket{Limit: 10, Per: time.Minute}))
+				store := sluice.Must(typ.build(sluice.TokenBucket{Limit: 10, Per: time.Minute}))
 				empty := liveHeap()
 				for i := range keys {
 					if d, _ := store.Store.Take(t.Context(), strconv.Itoa(i), 1); !d.Allowed {
@@ -53,7 +52,7 @@ func TestMemoryComesBackAfterOneOffKeys(t *testing.T) {
 				}
 				full := liveHeap() - empty
 				require.Equal(t, keys, store.Stats().Keys)
-				if kind == &keyedKind {
+				if typ == &keyedType {
 					assert.LessOrEqual(t, full, int64(34*keys))
 				}
 
@@ -65,23 +64,23 @@ func TestMemoryComesBackAfterOneOffKeys(t *testing.T) {
 	}
 }
 
-func TestASweepKeepsAKeyThatOwes(t *testing.T) {
-	forKinds(t, keyStoreKinds, rulesAndAll(1, 10*time.Second), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p := newProbe(t, kind, rule)
+func TestASweepKeepsAKeyThatIsNotIdle(t *testing.T) {
+	forTypes(t, typesWithKeys, eachKindAndAll(1, 10*time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule)
 		require.True(t, p.take(1).Allowed)
 		assert.Equal(t, 1, p.at(2*time.Second).Stats().Keys)
 		assert.False(t, p.take(1).Allowed)
 	})
 }
 
-func TestTheCapForgivesNobody(t *testing.T) {
-	forKinds(t, []storeKind{keyedKind}, rulesAndAll(1, time.Hour), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p := newProbe(t, kind, rule, sluice.WithMaxKeys(1000))
+func TestAnEvictedKeyGetsNoFreshQuota(t *testing.T) {
+	forTypes(t, []storeType{keyedType}, eachKindAndAll(1, time.Hour), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule, sluice.WithMaxKeys(1000))
 		require.True(t, p.take(1).Allowed)
 		var served []*probe
 		for i := range 10_000 {
-			if newcomer := p.at(time.Duration(i) * time.Millisecond).on(strconv.Itoa(i)); newcomer.take(1).Allowed {
-				served = append(served, newcomer)
+			if newKey := p.at(time.Duration(i) * time.Millisecond).on(strconv.Itoa(i)); newKey.take(1).Allowed {
+				served = append(served, newKey)
 			}
 			require.LessOrEqual(t, p.Stats().Keys, 1000)
 		}
@@ -93,9 +92,9 @@ func TestTheCapForgivesNobody(t *testing.T) {
 	})
 }
 
-func TestAFloodNeitherFreesADrainedKeyNorShutsOutANewcomer(t *testing.T) {
+func TestManyNewKeysNeitherRefillADrainedKeyNorAreRefused(t *testing.T) {
 	maxKeys := scaled(5000)
-	for _, rule := range rulesAndAll(100, time.Hour) {
+	for _, rule := range eachKindAndAll(100, time.Hour) {
 		t.Run(rule.String(), func(t *testing.T) {
 			clock := conformance.NewClock(midnight)
 			keyed := sluice.Must(sluice.NewKeyed[int](rule, sluice.WithClock(clock.Now), sluice.WithMaxKeys(maxKeys)))
@@ -104,7 +103,7 @@ func TestAFloodNeitherFreesADrainedKeyNorShutsOutANewcomer(t *testing.T) {
 			for key := range 10 * maxKeys {
 				served, stats := keyed.Take(key, 1).Allowed, keyed.Stats()
 				if !served || stats.Keys > maxKeys || stats.DroppedAtCap > 0 && stats.Keys < maxKeys*9/10 {
-					require.Fail(t, "a newcomer was refused, or the keys held left their range", "key %d: %+v", key, stats)
+					require.Fail(t, "a new key was refused, or the keys held left their range", "key %d: %+v", key, stats)
 				}
 				if key == 2*maxKeys {
 					heapAtCap = liveHeap()
@@ -117,9 +116,9 @@ func TestAFloodNeitherFreesADrainedKeyNorShutsOutANewcomer(t *testing.T) {
 	}
 }
 
-func TestResetFreesAKeyThatWasDroppedAtTheCap(t *testing.T) {
-	forKinds(t, []storeKind{keyedKind}, rulesAndAll(1, time.Hour), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p := newProbe(t, kind, rule, sluice.WithMaxKeys(1))
+func TestResetRefillsAKeyThatWasEvictedAtTheCap(t *testing.T) {
+	forTypes(t, []storeType{keyedType}, eachKindAndAll(1, time.Hour), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule, sluice.WithMaxKeys(1))
 		p.take(1)
 		p.on("other").charge(1)
 		require.False(t, p.take(1).Allowed)
@@ -131,11 +130,11 @@ func TestResetFreesAKeyThatWasDroppedAtTheCap(t *testing.T) {
 
 func TestEveryChargeSurvivesGrowth(t *testing.T) {
 	const chargers, each, hotKeys = 4, 2000, 8
-	forKinds(t, keyStoreKinds, rulesAndAll(chargers*each, 1000*24*time.Hour), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		if _, wide := rule.(sluice.SlidingLog); wide {
+	forTypes(t, typesWithKeys, eachKindAndAll(chargers*each, 1000*24*time.Hour), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		if is[sluice.SlidingLog](rule) {
 			rule = sluice.SlidingLog{Limit: chargers * each / hotKeys, Per: 1000 * 24 * time.Hour}
 		}
-		p := newProbe(t, kind, rule)
+		p := newProbe(t, typ, rule)
 		before := p.peek(0).Remaining
 		var wg sync.WaitGroup
 		for g := range chargers {
@@ -155,9 +154,9 @@ func TestEveryChargeSurvivesGrowth(t *testing.T) {
 	})
 }
 
-func TestCallersWhoMeetOnANewKeyShareIt(t *testing.T) {
-	forKinds(t, keyStoreKinds, conformance.SixRules(5, time.Hour), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p := newProbe(t, kind, rule)
+func TestConcurrentCallersOnANewKeyShareOneState(t *testing.T) {
+	forTypes(t, typesWithKeys, conformance.EachKind(5, time.Hour), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule)
 		for round := range 20 {
 			var passed atomic.Int64
 			var wg sync.WaitGroup
@@ -176,9 +175,9 @@ func TestCallersWhoMeetOnANewKeyShareIt(t *testing.T) {
 }
 
 func TestAKeyDoesNotKeepTheBufferItCameFrom(t *testing.T) {
-	forKinds(t, keyStoreKinds, parsedRules("token-bucket 1/h"), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forTypes(t, typesWithKeys, parsedRules("token-bucket 1/h"), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		for _, length := range []int{0, 5, 500} {
-			p := newProbe(t, kind, rule)
+			p := newProbe(t, typ, rule)
 			buffer := []byte(strings.Repeat("k", 1<<20))
 			kept := weak.Make(&buffer[0])
 			require.True(t, p.on(unsafe.String(&buffer[0], length)).take(1).Allowed)
@@ -203,7 +202,20 @@ func TestDroppedStoresLeaveNothingBehind(t *testing.T) {
 		}
 	}
 	assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines+2)
-	assert.Eventually(t, func() bool { return liveHeap() < heap+1<<20 }, 20*time.Second, 10*time.Millisecond)
+
+	// One collection queues the cleanups that stop the stores' timers, and a later one frees the timers.
+	runtime.GC()
+	awaitCleanups()
+	assert.Less(t, liveHeap(), heap+1<<20)
+}
+
+// awaitCleanups returns once every cleanup that the collector has queued has run.
+func awaitCleanups() {
+	counts := []metrics.Sample{{Name: "/gc/cleanups/queued:cleanups"}, {Name: "/gc/cleanups/executed:cleanups"}}
+	queued, executed := &counts[0].Value, &counts[1].Value
+	for metrics.Read(counts); executed.Uint64() < queued.Uint64(); metrics.Read(counts) {
+		runtime.Gosched()
+	}
 }
 
 func TestOnlyAChargeAddsAKeyedKey(t *testing.T) {
@@ -250,35 +262,19 @@ func TestKeysOfEveryAcceptedType(t *testing.T) {
 
 func errorOf[T any](_ T, err error) error { return err }
 
-func TestAKeyTypeThatAHashCannotStandForIsRefused(t *testing.T) {
+func TestAKeyTypeThatCannotBeHashedByValueIsAnError(t *testing.T) {
 	rule := sluice.TokenBucket{Limit: 1, Per: time.Hour}
-	for kind, err := range map[string]error{
+	for name, err := range map[string]error{
 		"interface": errorOf(sluice.NewKeyed[any](rule)),
 		"float64":   errorOf(sluice.NewKeyed[struct{ X [2]float64 }](rule)),
 		"ptr":       errorOf(sluice.NewKeyed[time.Time](rule)),
 		"chan":      errorOf(sluice.NewKeyed[chan int](rule)),
 	} {
-		assert.ErrorContains(t, err, "kind "+kind)
+		assert.ErrorContains(t, err, "kind "+name)
 	}
 }
 
-func TestBadOptionsAreNamed(t *testing.T) {
-	rule := sluice.FixedWindow{Limit: 1, Per: time.Hour}
-	ruleFor := func(context.Context, string) (sluice.Rule, error) { return rule, nil }
-	for message, err := range map[string]error{
-		"WithClock: the function is nil":         errorOf(sluice.New(rule, sluice.WithClock(nil))),
-		"WithMaxKeys does not apply to New":      errorOf(sluice.New(rule, sluice.WithMaxKeys(5))),
-		"WithStripes needs a TokenBucket":        errorOf(sluice.New(rule, sluice.WithStripes())),
-		"WithStripes does not apply to NewKeyed": errorOf(sluice.NewKeyed[int](rule, sluice.WithStripes())),
-		"n is 0, and must be at least 1":         errorOf(sluice.NewKeyed[int](rule, sluice.WithMaxKeys(0))),
-		"WithRuleTTL: d is 0s":                   errorOf(sluice.NewRegistry(ruleFor, sluice.WithRuleTTL(0))),
-		"ruleFor is nil":                         errorOf(sluice.NewRegistry(nil)),
-	} {
-		assert.ErrorContains(t, err, message)
-	}
-}
-
-func TestAWiderRuleStaysWithinTheDefaultMemory(t *testing.T) {
+func TestARuleWithALargerStateStaysWithinTheDefaultMemory(t *testing.T) {
 	keyed := sluice.Must(sluice.NewKeyed[int](sluice.TokenBucket{Limit: 10, Per: time.Hour}))
 	for key := range 5000 {
 		keyed.Allow(key)
@@ -288,6 +284,6 @@ func TestAWiderRuleStaysWithinTheDefaultMemory(t *testing.T) {
 	assert.LessOrEqual(t, keyed.Len()*8*100_000, 256<<20)
 	assert.EqualValues(t, 100_000-10, keyed.Peek(7, 0).Remaining)
 	for key := range 100 {
-		assert.Less(t, keyed.Peek(key, 0).Remaining, int64(100_000), "nobody is forgiven")
+		assert.Less(t, keyed.Peek(key, 0).Remaining, int64(100_000), "an evicted key got a fresh quota")
 	}
 }

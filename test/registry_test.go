@@ -1,10 +1,8 @@
 package sluice_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"log/slog"
 	"maps"
 	"strconv"
 	"strings"
@@ -22,8 +20,8 @@ import (
 
 var errDatabase = errors.New("the database is down")
 
-// planBook is a database of rules, read at once and answered after a delay.
-type planBook struct {
+// ruleDatabase answers ruleFor. It reads its rule at once, and returns it after a delay.
+type ruleDatabase struct {
 	mu      sync.Mutex
 	rule    sluice.Rule
 	err     error
@@ -31,19 +29,19 @@ type planBook struct {
 	lookups int
 }
 
-func (b *planBook) set(rule sluice.Rule, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.rule, b.err = rule, err
+func (db *ruleDatabase) set(rule sluice.Rule, err error) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.rule, db.err = rule, err
 }
 
-func (b *planBook) ruleFor(ctx context.Context, _ string) (sluice.Rule, error) {
-	b.mu.Lock()
-	rule, err := b.rule, b.err
-	b.lookups++
-	b.mu.Unlock()
+func (db *ruleDatabase) ruleFor(ctx context.Context, _ string) (sluice.Rule, error) {
+	db.mu.Lock()
+	rule, err := db.rule, db.err
+	db.lookups++
+	db.mu.Unlock()
 	select {
-	case <-time.After(b.delay):
+	case <-time.After(db.delay):
 		return rule, err
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -52,9 +50,9 @@ func (b *planBook) ruleFor(ctx context.Context, _ string) (sluice.Rule, error) {
 
 func daily(limit int64) sluice.Rule { return sluice.SlidingLog{Limit: limit, Per: 24 * time.Hour} }
 
-func withRegistry(t *testing.T, book *planBook, test func(t *testing.T, g *sluice.Registry), opts ...sluice.Option) {
+func withRegistry(t *testing.T, db *ruleDatabase, test func(t *testing.T, g *sluice.Registry), opts ...sluice.Option) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, sluice.Must(sluice.NewRegistry(book.ruleFor, opts...))) })
+	synctest.Test(t, func(t *testing.T) { test(t, sluice.Must(sluice.NewRegistry(db.ruleFor, opts...))) })
 }
 
 func remainingAfterTake(t *testing.T, g *sluice.Registry, key string) int64 {
@@ -64,31 +62,31 @@ func remainingAfterTake(t *testing.T, g *sluice.Registry, key string) int64 {
 	return d.Remaining
 }
 
-func TestRuleForRunsOnceForCallersWhoMeet(t *testing.T) {
-	book := &planBook{rule: daily(100), delay: time.Second}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+func TestRuleForRunsOnceForConcurrentCallers(t *testing.T) {
+	db := &ruleDatabase{rule: daily(100), delay: time.Second}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		var wg sync.WaitGroup
 		for range 50 {
 			wg.Go(func() { remainingAfterTake(t, g, "k") })
 		}
 		wg.Wait()
 		assert.EqualValues(t, 49, remainingAfterTake(t, g, "k"))
-		assert.Equal(t, 1, book.lookups)
+		assert.Equal(t, 1, db.lookups)
 	})
 }
 
 func TestAnAnswerIsKeptForTheTTLAndUseCarriesOver(t *testing.T) {
-	book := &planBook{rule: daily(10)}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+	db := &ruleDatabase{rule: daily(10)}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		assert.EqualValues(t, 9, remainingAfterTake(t, g, "k"))
-		book.set(daily(100), nil)
+		db.set(daily(100), nil)
 		time.Sleep(time.Hour - 1)
 		assert.EqualValues(t, 8, remainingAfterTake(t, g, "k"))
 		time.Sleep(time.Nanosecond)
 		assert.EqualValues(t, 97, remainingAfterTake(t, g, "k"))
 
 		remainingAfterTake(t, g, "other")
-		book.set(daily(50), nil)
+		db.set(daily(50), nil)
 		g.Refresh("k", "unknown")
 		assert.EqualValues(t, 46, remainingAfterTake(t, g, "k"))
 		assert.EqualValues(t, 98, remainingAfterTake(t, g, "other"))
@@ -97,54 +95,67 @@ func TestAnAnswerIsKeptForTheTTLAndUseCarriesOver(t *testing.T) {
 	}, sluice.WithRuleTTL(time.Hour))
 }
 
+func TestAllowOnARegistryFollowsTheTTLAndReturnsALookupsError(t *testing.T) {
+	db := &ruleDatabase{rule: daily(3)}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
+		assert.True(t, sluice.Must(g.AllowN(t.Context(), "k", 3)))
+		db.set(daily(4), nil)
+		time.Sleep(time.Minute - 1)
+		assert.False(t, sluice.Must(g.Allow(t.Context(), "k")))
+		time.Sleep(time.Nanosecond)
+		assert.True(t, sluice.Must(g.Allow(t.Context(), "k")))
+
+		db.set(nil, errDatabase)
+		allowed, err := g.Allow(t.Context(), "new")
+		require.ErrorIs(t, err, errDatabase)
+		assert.False(t, allowed)
+	})
+}
+
 func TestAnIdleKeyKeepsItsAnswerForTheTTL(t *testing.T) {
-	book := &planBook{rule: sluice.Blocked{}}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+	db := &ruleDatabase{rule: sluice.Blocked{}}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "k")
 		time.Sleep(59 * time.Second)
 		remainingAfterTake(t, g, "k")
-		assert.Equal(t, 1, book.lookups)
+		assert.Equal(t, 1, db.lookups)
 		time.Sleep(3 * time.Minute)
 		assert.Zero(t, g.Len())
 	})
 }
 
-func TestAFailedLookupIsNeverKept(t *testing.T) {
-	var logged bytes.Buffer
-	defer slog.SetDefault(slog.Default())
-	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
-
+func TestAFailedLookupIsNeverCached(t *testing.T) {
 	for _, failure := range []struct {
 		rule      sluice.Rule
 		err, want error
 	}{{nil, errDatabase, errDatabase}, {nil, nil, sluice.ErrInvalidRule}, {daily(0), nil, sluice.ErrInvalidRule}} {
-		logged.Reset()
-		book := &planBook{rule: daily(10)}
-		withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+		logged := admittest.DefaultLog(t)
+		db := &ruleDatabase{rule: daily(10)}
+		withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 			remainingAfterTake(t, g, "known")
-			book.set(failure.rule, failure.err)
+			db.set(failure.rule, failure.err)
 			g.Refresh()
 			assert.EqualValues(t, 8, remainingAfterTake(t, g, "known"))
 			assert.EqualValues(t, 7, remainingAfterTake(t, g, "known"))
 			d, err := g.Take(t.Context(), "new", 1)
 			require.ErrorIs(t, err, failure.want)
 			assert.Zero(t, d)
-			assert.Equal(t, 1, strings.Count(logged.String(), "ruleFor fails"))
+			assert.Equal(t, 1, strings.Count(strings.Join(logged.Lines(), "\n"), "ruleFor fails"))
 
-			book.set(daily(20), nil)
+			db.set(daily(20), nil)
 			assert.EqualValues(t, 16, remainingAfterTake(t, g, "known"))
 			assert.EqualValues(t, 19, remainingAfterTake(t, g, "new"))
 		})
 	}
 }
 
-func TestARacingRefreshWins(t *testing.T) {
+func TestARefreshDuringALookupRepeatsTheLookup(t *testing.T) {
 	for _, keys := range [][]string{{"k"}, nil} {
-		book := &planBook{rule: daily(10), delay: time.Second}
-		withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+		db := &ruleDatabase{rule: daily(10), delay: time.Second}
+		withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 			go remainingAfterTake(t, g, "k")
 			synctest.Wait()
-			book.set(daily(100), nil)
+			db.set(daily(100), nil)
 			g.Refresh(keys...)
 			time.Sleep(5 * time.Second)
 			assert.EqualValues(t, 98, remainingAfterTake(t, g, "k"))
@@ -152,9 +163,9 @@ func TestARacingRefreshWins(t *testing.T) {
 	}
 }
 
-func TestASlowLookupHoldsUpOnlyItsOwnCaller(t *testing.T) {
-	book := &planBook{rule: daily(10), delay: time.Second}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+func TestASlowLookupDelaysOnlyItsOwnCaller(t *testing.T) {
+	db := &ruleDatabase{rule: daily(10), delay: time.Second}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "k")
 		g.Refresh("k")
 		go remainingAfterTake(t, g, "k")
@@ -167,8 +178,8 @@ func TestASlowLookupHoldsUpOnlyItsOwnCaller(t *testing.T) {
 }
 
 func TestOneCallersCancellationIsNotAnothersError(t *testing.T) {
-	book := &planBook{rule: daily(10), delay: time.Second}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+	db := &ruleDatabase{rule: daily(10), delay: time.Second}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
 		go func() { assert.ErrorIs(t, errorOf(g.Take(ctx, "k", 1)), context.DeadlineExceeded) }()
@@ -189,32 +200,32 @@ func TestARuleForThatPanicsLeavesTheKeyUsable(t *testing.T) {
 	assert.EqualValues(t, 9, remainingAfterTake(t, g, "k"))
 }
 
-func TestAFullRegistryDropsOnlyKeysThatOweNothing(t *testing.T) {
-	book := &planBook{rule: sluice.Blocked{}}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+func TestAFullRegistryEvictsOnlyStatelessAndIdleKeys(t *testing.T) {
+	db := &ruleDatabase{rule: sluice.Blocked{}}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		for i := range 100 {
-			remainingAfterTake(t, g, "stranger"+strconv.Itoa(i))
+			remainingAfterTake(t, g, "blocked"+strconv.Itoa(i))
 		}
-		book.set(sluice.TokenBucket{Limit: 1, Per: time.Second}, nil)
+		db.set(sluice.TokenBucket{Limit: 1, Per: time.Second}, nil)
 		for i := range 10 {
 			remainingAfterTake(t, g, strconv.Itoa(i))
 		}
 		require.ErrorIs(t, errorOf(g.Take(t.Context(), "eleventh", 1)), sluice.ErrTooManyKeys)
 		assert.Equal(t, sluice.Stats{Keys: 10, DroppedAtCap: 100}, g.Stats())
 
-		book.set(sluice.Unlimited{}, nil)
+		db.set(sluice.Unlimited{}, nil)
 		assert.Positive(t, remainingAfterTake(t, g, "staff"), "a rule with no state needs no room")
 
-		book.set(daily(5), nil)
+		db.set(daily(5), nil)
 		time.Sleep(time.Second)
 		assert.EqualValues(t, 4, remainingAfterTake(t, g, "eleventh"))
 		assert.LessOrEqual(t, g.Len(), 10)
 	}, sluice.WithMaxKeys(10))
 }
 
-func TestAllListsEachKeyAsItStands(t *testing.T) {
-	book := &planBook{rule: daily(1)}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+func TestAllListsEachKeyWithoutALookup(t *testing.T) {
+	db := &ruleDatabase{rule: daily(1)}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "drained")
 		require.NoError(t, errorOf(g.Peek(t.Context(), "fresh", 1)))
 		g.Refresh()
@@ -222,16 +233,16 @@ func TestAllListsEachKeyAsItStands(t *testing.T) {
 			"drained": {RetryAfter: 24 * time.Hour, ResetAfter: 24 * time.Hour, Rule: daily(1)},
 			"fresh":   {Allowed: true, Remaining: 1, Rule: daily(1)},
 		}, maps.Collect(g.All()))
-		assert.Equal(t, 2, book.lookups)
+		assert.Equal(t, 2, db.lookups)
 	})
 }
 
 func TestABusyKeyKeepsItsRuleThroughAnOutage(t *testing.T) {
 	admittest.DefaultLog(t)
-	book := &planBook{rule: sluice.Blocked{}}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+	db := &ruleDatabase{rule: sluice.Blocked{}}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "k")
-		book.set(nil, errDatabase)
+		db.set(nil, errDatabase)
 		for range 60 {
 			time.Sleep(10 * time.Second)
 			assert.Zero(t, remainingAfterTake(t, g, "k"))
@@ -244,11 +255,11 @@ func TestABusyKeyKeepsItsRuleThroughAnOutage(t *testing.T) {
 func TestABusyKeyKeepsItsRuleThroughLookupsThatAreSlowToFail(t *testing.T) {
 	admittest.DefaultLog(t)
 	for _, rule := range []sluice.Rule{sluice.Blocked{}, sluice.Unlimited{}, sluice.TokenBucket{Limit: 100, Per: time.Second}} {
-		book := &planBook{rule: rule}
-		withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+		db := &ruleDatabase{rule: rule}
+		withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 			remainingAfterTake(t, g, "k")
-			book.set(nil, errDatabase)
-			book.delay = 5 * time.Second
+			db.set(nil, errDatabase)
+			db.delay = 5 * time.Second
 			for range 1000 {
 				time.Sleep(100 * time.Millisecond)
 				d, err := g.Take(t.Context(), "k", 1)
@@ -259,7 +270,7 @@ func TestABusyKeyKeepsItsRuleThroughLookupsThatAreSlowToFail(t *testing.T) {
 	}
 }
 
-func TestAnAnswerThatRefreshKeepsOvertakingIsStillTheFallback(t *testing.T) {
+func TestAnAnswerThatIsRefreshedDuringEveryLookupIsStillTheFallback(t *testing.T) {
 	admittest.DefaultLog(t)
 	synctest.Test(t, func(t *testing.T) {
 		var g *sluice.Registry
@@ -276,11 +287,11 @@ func TestAnAnswerThatRefreshKeepsOvertakingIsStillTheFallback(t *testing.T) {
 	})
 }
 
-func TestASleeperLearnsOfANewPlanAfterTheTTL(t *testing.T) {
-	book := &planBook{rule: daily(1)}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+func TestAWaiterFollowsANewRuleAfterTheTTL(t *testing.T) {
+	db := &ruleDatabase{rule: daily(1)}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "k")
-		book.set(sluice.Blocked{}, nil)
+		db.set(sluice.Blocked{}, nil)
 		start := time.Now()
 		require.ErrorIs(t, g.Wait(t.Context(), "k"), sluice.ErrNeverFits)
 		assert.Equal(t, time.Minute, time.Since(start))
@@ -288,7 +299,7 @@ func TestASleeperLearnsOfANewPlanAfterTheTTL(t *testing.T) {
 }
 
 func TestResetMakesRoomInAFullRegistry(t *testing.T) {
-	withRegistry(t, &planBook{rule: daily(5)}, func(t *testing.T, g *sluice.Registry) {
+	withRegistry(t, &ruleDatabase{rule: daily(5)}, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "first")
 		require.ErrorIs(t, errorOf(g.Take(t.Context(), "second", 1)), sluice.ErrTooManyKeys)
 		require.NoError(t, g.Reset(t.Context(), "first"))
@@ -296,14 +307,14 @@ func TestResetMakesRoomInAFullRegistry(t *testing.T) {
 	}, sluice.WithMaxKeys(1))
 }
 
-func TestWiderRulesStayWithinARegistrysDefaultMemory(t *testing.T) {
+func TestRulesWithLargerStatesStayWithinARegistrysDefaultMemory(t *testing.T) {
 	admittest.DefaultLog(t)
-	book, changed := &planBook{rule: daily(1)}, 0
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+	db, changed := &ruleDatabase{rule: daily(1)}, 0
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		for i := range 40 {
 			remainingAfterTake(t, g, strconv.Itoa(i))
 		}
-		book.set(daily(1_000_000), nil)
+		db.set(daily(1_000_000), nil)
 		g.Refresh()
 		for i := range 40 {
 			if sluice.Must(g.Rule(t.Context(), strconv.Itoa(i))) != daily(1) {
@@ -316,10 +327,10 @@ func TestWiderRulesStayWithinARegistrysDefaultMemory(t *testing.T) {
 
 func TestARefreshedKeyKeepsItsOldRuleToFallBackOn(t *testing.T) {
 	admittest.DefaultLog(t)
-	book := &planBook{rule: sluice.Blocked{}}
-	withRegistry(t, book, func(t *testing.T, g *sluice.Registry) {
+	db := &ruleDatabase{rule: sluice.Blocked{}}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "k")
-		book.set(nil, errDatabase)
+		db.set(nil, errDatabase)
 		g.Refresh()
 		time.Sleep(30 * time.Second)
 		assert.Zero(t, remainingAfterTake(t, g, "k"))

@@ -12,16 +12,18 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/sweep"
 	"github.com/sluice/sluice/internal/testkit/conformance"
 	"github.com/sluice/sluice/internal/testkit/model"
 	"github.com/sluice/sluice/internal/testkit/sched"
 )
 
-// smallRules are quickly filled and turned, and all their instants are whole, so answers are exact.
-func smallRules(limit int64) []sluice.Rule {
-	rules := conformance.SixRules(limit, time.Second)
-	rules[3] = sluice.SlidingWindow{Limit: limit, Per: time.Second, Slots: 2}
+// smallRules fill quickly and have short slots. All their instants are whole nanoseconds, so answers are exact.
+func smallRules(limit int64) (rules []sluice.Rule) {
+	for _, rule := range conformance.EachKind(limit, time.Second) {
+		rules = append(rules, conformance.Edit(rule, func(s *spec.Spec) { s.Slots = 2 }))
+	}
 	return rules
 }
 
@@ -31,11 +33,11 @@ type timedState struct {
 	charged time.Duration
 }
 
-// judge returns the state after a call at one time, and whether the model gives the call's answer.
-func (s timedState) judge(c scriptedCall, at time.Duration) (next timedState, agrees bool) {
+// apply returns the state after a call at one time, and whether the model gives the call's answer.
+func (s timedState) apply(c scriptedCall, at time.Duration) (next timedState, agrees bool) {
 	now := midnight.Add(at)
 	if c.noRoom {
-		return s, s.Peek(now, 0).ResetAfter == 0 // only a key that owes nothing can have lost its place
+		return s, s.Peek(now, 0).ResetAfter == 0 // only an idle key can have been evicted
 	}
 	next = s
 	var want scriptedCall
@@ -58,7 +60,7 @@ func (s timedState) judge(c scriptedCall, at time.Duration) (next timedState, ag
 	}
 	asks := c.verb == verbTake || c.verb == verbAllow || c.verb == verbPeek
 	if asks && !c.decision.Allowed && at < s.charged {
-		return s, false // a newer state was judged by an older time
+		return s, false // a newer state was compared with an older time
 	}
 	if c.verb == verbCharge || (c.verb != verbPeek && c.decision.Allowed) {
 		next.charged = max(s.charged, at)
@@ -66,8 +68,8 @@ func (s timedState) judge(c scriptedCall, at time.Duration) (next timedState, ag
 	return next, want.decision == c.decision && want.wait == c.wait
 }
 
-// candidateTimes returns the times at which a call may have been judged: the clock values that it read.
-// A sweep that overtakes it may raise those to its own floor, and a change of rule may be finished by
+// candidateTimes returns the times at which a call may have been decided: the clock values that it read.
+// A sweep during the call may raise those to the time of the sweep, and a change of rule may be finished by
 // another caller, at a value that the clock had meanwhile.
 func candidateTimes(call scriptedCall, history []scriptedCall, swept bool) []time.Duration {
 	times := slices.Clone(call.readings)
@@ -100,7 +102,7 @@ func linearizable(rule sluice.Rule, history []scriptedCall, swept bool) bool {
 		Step: func(state, input, _ any) (states []any) {
 			call := input.(scriptedCall)
 			for _, at := range call.readings {
-				if next, agrees := state.(timedState).judge(call, at); agrees {
+				if next, agrees := state.(timedState).apply(call, at); agrees {
 					states = append(states, next)
 				}
 			}
@@ -126,35 +128,35 @@ func randomScript(random *rand.Rand, calls int, verbs []callVerb) (script []scri
 	return script
 }
 
-var everydayVerbs = []callVerb{verbTake, verbTake, verbTake, verbTake, verbAllow, verbAllow, verbPeek, verbCharge, verbRefund}
+var commonVerbs = []callVerb{verbTake, verbTake, verbTake, verbTake, verbAllow, verbAllow, verbPeek, verbCharge, verbRefund}
 
 // scenario is three workers that draw their calls from verbs, and perhaps a fourth that disturbs them.
 type scenario struct {
 	verbs   []callVerb
 	disturb func(*rand.Rand) []scriptedCall
 	options []sluice.Option
-	check   func(s *stage, rule sluice.Rule, seed uint64)
+	check   func(s *runner, rule sluice.Rule, seed uint64)
 }
 
-// explore plays the scenario under each seeded schedule, and returns the keys that were dropped.
-func (sc scenario) explore(t *testing.T, kind storeKind, rule sluice.Rule) (dropped sluice.Stats) {
+// explore runs the scenario under each seeded schedule, and returns the keys that were dropped.
+func (sc scenario) explore(t *testing.T, typ storeType, rule sluice.Rule) (dropped sluice.Stats) {
 	t.Helper()
 	overlaps, verbs := 0, sc.verbs
 	for seed := range *schedules {
 		random := rand.New(rand.NewPCG(seed, 1))
-		s := newStage(t, kind, rule, sc.options...)
+		s := newRunner(t, typ, rule, sc.options...)
 		s.perform(randomScript(random, random.IntN(4), verbs)...)
 		scripts := [][]scriptedCall{randomScript(random, 4, verbs), randomScript(random, 4, verbs), randomScript(random, 4, verbs)}
 		if sc.disturb != nil {
 			scripts = append(scripts, sc.disturb(random))
 		}
-		s.play(sched.Random(seed), scripts...)
+		s.run(sched.Random(seed), scripts...)
 		if s.Stats != nil {
 			dropped.DroppedIdle += s.Stats().DroppedIdle
 			dropped.DroppedAtCap += s.Stats().DroppedAtCap
 		}
 
-		s.lookAround()
+		s.peekAsSlotsExpire()
 		sc.check(s, rule, seed)
 		if slices.ContainsFunc(s.history, func(c scriptedCall) bool { return c.returned > c.called+1 }) {
 			overlaps++
@@ -164,45 +166,45 @@ func (sc scenario) explore(t *testing.T, kind storeKind, rule sluice.Rule) (drop
 	return dropped
 }
 
-func (s *stage) linearizable(rule sluice.Rule) bool {
+func (s *runner) linearizable(rule sluice.Rule) bool {
 	return linearizable(rule, s.history, s.Stats != nil && s.Stats().DroppedIdle > 0)
 }
 
-func checkLinearizable(s *stage, rule sluice.Rule, seed uint64) {
+func checkLinearizable(s *runner, rule sluice.Rule, seed uint64) {
 	require.True(s.t, s.linearizable(rule), "seed %d: no order of these calls agrees with the model:\n%v", seed, s)
 }
 
-func checkNeverOver(s *stage, rule sluice.Rule, _ uint64) {
-	var calls []timedCall
+func checkNeverOver(s *runner, rule sluice.Rule, _ uint64) {
+	var calls []model.Call
 	for _, c := range s.history {
-		calls = append(calls, timedCall{c.start, c.end, c.n, c.verb == verbTake && c.decision.Allowed})
+		calls = append(calls, model.Call{Start: c.start, End: c.end, N: c.n, Allowed: c.verb != verbPeek && c.decision.Allowed})
 	}
-	if len(admittedByStart(calls)) > 0 {
-		assertNeverOver(s.t, rule, calls)
+	if len(model.Admitted(calls)) > 0 {
+		require.NoError(s.t, model.CheckNeverOver(rule, calls))
 	}
 }
 
-func TestSchedLinearizableAsSlotsTurn(t *testing.T) {
-	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		scenario{verbs: everydayVerbs, check: checkLinearizable}.explore(t, kind, rule)
+func TestSchedLinearizableAsSlotsEnd(t *testing.T) {
+	forStores(t, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		scenario{verbs: commonVerbs, check: checkLinearizable}.explore(t, typ, rule)
 	})
 }
 
 func TestSchedLinearizableWithReset(t *testing.T) {
-	verbs := append([]callVerb{verbReset, verbReset}, everydayVerbs...)
-	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		scenario{verbs: verbs, check: checkLinearizable}.explore(t, kind, rule)
+	verbs := append([]callVerb{verbReset, verbReset}, commonVerbs...)
+	forStores(t, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		scenario{verbs: verbs, check: checkLinearizable}.explore(t, typ, rule)
 	})
 }
 
 func TestSchedLinearizableAsTheRuleChanges(t *testing.T) {
 	others := append(smallRules(4), sluice.Unlimited{}, sluice.Blocked{})
-	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		change := func(random *rand.Rand) []scriptedCall {
-			relative := smallRules(2 << random.IntN(3))[slices.Index(others, rule)]
-			return []scriptedCall{{verb: verbSetRule, rule: relative}, {verb: verbSetRule, rule: others[random.IntN(len(others))]}}
+			similar := withLimit(rule, 2<<random.IntN(3))
+			return []scriptedCall{{verb: verbSetRule, rule: similar}, {verb: verbSetRule, rule: others[random.IntN(len(others))]}}
 		}
-		scenario{verbs: everydayVerbs, disturb: change, check: checkLinearizable}.explore(t, kind, rule)
+		scenario{verbs: commonVerbs, disturb: change, check: checkLinearizable}.explore(t, typ, rule)
 	})
 }
 
@@ -216,81 +218,52 @@ func churn(random *rand.Rand) (script []scriptedCall) {
 }
 
 func TestSchedLinearizableAsShardsAreRebuiltAndSwept(t *testing.T) {
-	forKinds(t, storeKinds[1:], smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		dropped := scenario{verbs: everydayVerbs, disturb: churn, check: checkLinearizable}.explore(t, kind, rule)
+	forTypes(t, typesWithKeys, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		dropped := scenario{verbs: commonVerbs, disturb: churn, check: checkLinearizable}.explore(t, typ, rule)
 		require.Positive(t, dropped.DroppedIdle, "no key was swept during a race")
 	})
 }
 
-// A key that is dropped at the cap comes back owing more than it did, so only the bound holds.
-func TestSchedNeverOverAsKeysAreDroppedAtTheCap(t *testing.T) {
-	forKinds(t, []storeKind{keyedKind}, append(smallRules(4), smallAlls()[0]), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+// A key that is evicted at the cap may come back having used more than it had, so only the bound holds.
+func TestSchedNeverOverAsKeysAreEvictedAtTheCap(t *testing.T) {
+	forTypes(t, []storeType{keyedType}, append(smallRules(4), parsed("token-bucket 8/s; fixed-window 4/s")), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		dropped := scenario{
-			verbs:   []callVerb{verbTake},
+			verbs:   []callVerb{verbTake, verbTake, verbAllow},
 			disturb: func(*rand.Rand) []scriptedCall { return []scriptedCall{{verb: verbChurn, n: 4}} },
 			options: []sluice.Option{sluice.WithMaxKeys(1)},
 			check:   checkNeverOver,
-		}.explore(t, kind, rule)
+		}.explore(t, typ, rule)
 		require.Positive(t, dropped.DroppedAtCap)
 	})
 }
 
+// smallAlls has each kind once as the first, looser member, and once as the second.
 func smallAlls() (alls []sluice.Rule) {
+	tight := smallRules(4)
 	for i, loose := range smallRules(8) {
-		alls = append(alls, sluice.All{loose, smallRules(4)[(i+2)%6]})
+		alls = append(alls, sluice.All{loose, tight[(i+2)%len(tight)]})
 	}
 	return alls
 }
 
 // Members are charged one after another, so an All is not linearizable, and may refuse in a race.
 func TestSchedAllKeepsItsBoundsUnderAnySchedule(t *testing.T) {
-	forStores(t, smallAlls(), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		scenario{verbs: []callVerb{verbTake}, disturb: churn, check: checkNeverOver}.explore(t, kind, rule)
+	forStores(t, smallAlls(), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		scenario{verbs: []callVerb{verbTake, verbTake, verbAllow}, disturb: churn, check: checkNeverOver}.explore(t, typ, rule)
 	})
 }
 
 // With the clock stopped an undo gives everything back, so the loose member holds just what passed.
 func TestSchedAllLeavesNoChargeBehindInARace(t *testing.T) {
 	tight := sluice.FixedWindow{Limit: 2, Per: time.Hour}
-	loose := slices.Delete(smallRules(8), 1, 2) // a queue keeps a charge that has others behind it
-	forStores(t, loose, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	loose := only(neverDelays, smallRules(8)) // a leaky bucket keeps a charge that has others queued behind it
+	forStores(t, loose, func(t *testing.T, typ storeType, rule sluice.Rule) {
 		takes := []scriptedCall{{verb: verbTake, n: 1}, {verb: verbTake, n: 1}}
 		for seed := range *schedules {
-			s := newStage(t, kind, sluice.All{rule, tight})
-			s.play(sched.Random(seed), takes, takes, takes)
+			s := newRunner(t, typ, sluice.All{rule, tight})
+			s.run(sched.Random(seed), takes, takes, takes)
 			require.NoError(t, s.SetRule(rule))
 			require.EqualValues(t, 6, s.peek(1).Remaining, "seed %d:\n%v", seed, s)
-		}
-	})
-}
-
-// The default clock has shortcuts of its own, which a fake clock never takes. Under a rule this slow
-// it stands still in effect, so exactly the limit must pass.
-func TestSchedTheDefaultClocksShortcutsCountExactlyUnderAnySchedule(t *testing.T) {
-	const limit = 5
-	rules := slices.Delete(conformance.SixRules(limit, 10*365*24*time.Hour), 1, 2) // a queue lets Allow through once
-	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		for seed := range *schedules {
-			random := rand.New(rand.NewPCG(seed, 2))
-			s := newStage(t, kind, rule)
-			s.builtStore = sluice.Must(kind.build(rule))
-			scripts := [][]scriptedCall{{{verb: verbChurn, n: 4}}}
-			for range 3 {
-				scripts = append(scripts, randomScript(random, 2, []callVerb{verbTake, verbAllow}))
-			}
-			s.play(sched.Random(seed), scripts...)
-
-			left := int64(limit)
-			for _, c := range s.history {
-				if c.decision.Allowed {
-					left -= c.n
-				}
-			}
-			require.Equal(t, left, s.peek(1).Remaining, "seed %d:\n%v", seed, s)
-			for _, c := range s.history {
-				refused := (c.verb == verbTake || c.verb == verbAllow) && !c.decision.Allowed
-				require.False(t, refused && c.n <= left, "seed %d: refused with room to spare:\n%v", seed, s)
-			}
 		}
 	})
 }

@@ -17,28 +17,28 @@ import (
 
 var takeOne = scriptedCall{verb: verbTake, n: 1}
 
-// parkingPlay is a call to park, the calls that come before it, and those that run while it is parked.
-type parkingPlay struct {
+// parkedRace is a call to park, the calls that come before it, and those that run while it is parked.
+type parkedRace struct {
 	options []sluice.Option
 	before  []scriptedCall
-	victim  scriptedCall
+	parked  scriptedCall
 	others  [][]scriptedCall
 }
 
-// atEachStep parks the victim at each of its steps in turn, and checks each history. It returns the
+// run parks the call at each of its steps in turn, and checks each history. It returns the
 // steps at which the others could not finish, and the keys that were dropped.
-func (play parkingPlay) atEachStep(t *testing.T, kind storeKind, rule sluice.Rule) (stalls []int, dropped uint64) {
+func (race parkedRace) run(t *testing.T, typ storeType, rule sluice.Rule) (stalls []int, dropped uint64) {
 	t.Helper()
 	for steps := 1; ; steps++ {
-		s := newStage(t, kind, rule, play.options...)
-		s.perform(play.before...)
+		s := newRunner(t, typ, rule, race.options...)
+		s.perform(race.before...)
 		parking := sched.Parking{Steps: steps}
-		s.play(parking.Pick, append([][]scriptedCall{{play.victim}}, play.others...)...)
+		s.run(parking.Pick, append([][]scriptedCall{{race.parked}}, race.others...)...)
 		if s.Stats != nil {
 			dropped += s.Stats().DroppedIdle
 		}
-		s.lookAround()
-		if _, isAll := rule.(sluice.All); !isAll {
+		s.peekAsSlotsExpire()
+		if !is[sluice.All](rule) {
 			require.True(t, s.linearizable(rule), "parked at step %d:\n%v", steps, s)
 		}
 		if parking.Stalled {
@@ -51,29 +51,29 @@ func (play parkingPlay) atEachStep(t *testing.T, kind storeKind, rule sluice.Rul
 	}
 }
 
-// untilATurn leaves a known key whose slot is about to turn.
-var untilATurn = []scriptedCall{
+// untilASlotEnds leaves a known key whose slot has just ended, so that the next charge advances the head.
+var untilASlotEnds = []scriptedCall{
 	advanceBy(250 * time.Millisecond), takeOne, advanceBy(500 * time.Millisecond), takeOne, advanceBy(250 * time.Millisecond),
 }
 
-// parkAtEachStep returns the steps of victim at which two other callers on its key cannot finish.
-func parkAtEachStep(t *testing.T, kind storeKind, rule sluice.Rule, victim scriptedCall) []int {
+// stallingSteps returns the steps of call at which two other callers on its key cannot finish.
+func stallingSteps(t *testing.T, typ storeType, rule sluice.Rule, call scriptedCall) []int {
 	t.Helper()
-	stalls, _ := parkingPlay{before: untilATurn, victim: victim, others: [][]scriptedCall{
+	stalls, _ := parkedRace{before: untilASlotEnds, parked: call, others: [][]scriptedCall{
 		{takeOne, {verb: verbRefund, n: 1}, advanceBy(time.Second), takeOne, {verb: verbPeek, n: 4}},
 		{{verb: verbAllow, n: 1}, {verb: verbCharge, n: 1}, takeOne},
-	}}.atEachStep(t, kind, rule)
+	}}.run(t, typ, rule)
 	return stalls
 }
 
-// A caller that began a turn wakes to find every cell of the ring reused.
-func TestSchedACallerSleepsThroughLapsOfTheRing(t *testing.T) {
-	rules := smallRules(4)
-	forKinds(t, []storeKind{limiterKind}, []sluice.Rule{rules[3], rules[5]}, func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		laps := []scriptedCall{takeOne}
+// A caller that began to advance the head resumes after every entry of the ring has been reused.
+func TestSchedACallerStallsWhileTheRingWrapsAround(t *testing.T) {
+	rules := parsedRules("sliding-window 4/s slots=2", "weighted-window 4/s")
+	forTypes(t, []storeType{limiterType}, rules, func(t *testing.T, typ storeType, rule sluice.Rule) {
+		charges := []scriptedCall{takeOne}
 		for range 9 {
-			laps = append(laps, advanceBy(500*time.Millisecond), takeOne)
-			stalls, _ := parkingPlay{before: untilATurn, victim: takeOne, others: [][]scriptedCall{laps}}.atEachStep(t, kind, rule)
+			charges = append(charges, advanceBy(500*time.Millisecond), takeOne)
+			stalls, _ := parkedRace{before: untilASlotEnds, parked: takeOne, others: [][]scriptedCall{charges}}.run(t, typ, rule)
 			require.Empty(t, stalls)
 		}
 	})
@@ -81,42 +81,41 @@ func TestSchedACallerSleepsThroughLapsOfTheRing(t *testing.T) {
 
 func TestSchedAChargeSurvivesEachStepOfDroppingItsKey(t *testing.T) {
 	newKey := scriptedCall{verb: verbChurn, n: 1}
-	swept := parkingPlay{before: []scriptedCall{takeOne, advanceBy(time.Hour)}, victim: newKey, others: [][]scriptedCall{{takeOne}}}
+	swept := parkedRace{before: []scriptedCall{takeOne, advanceBy(time.Hour)}, parked: newKey, others: [][]scriptedCall{{takeOne}}}
 
 	// At the cap a Registry drops an idle key whose rule has not expired, so a caller needs no lookup.
 	atCap := swept
 	atCap.options = []sluice.Option{sluice.WithMaxKeys(1), sluice.WithRuleTTL(2 * time.Hour)}
 
-	forKinds(t, storeKinds[1:], smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		plays := []parkingPlay{swept}
-		if kind.name == registryKind.name {
-			plays = append(plays, atCap)
+	forTypes(t, typesWithKeys, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		races := []parkedRace{swept}
+		if typ.name == registryType.name {
+			races = append(races, atCap)
 		}
-		for _, play := range plays {
-			_, dropped := play.atEachStep(t, kind, rule)
+		for _, race := range races {
+			_, dropped := race.run(t, typ, rule)
 			require.Positive(t, dropped)
 		}
 	})
 }
 
 func TestSchedGuarantee4NoStepStallsAnotherCaller(t *testing.T) {
-	rules := smallRules(4)
-	rules[4] = sluice.All{rules[0], rules[3], rules[5]} // in place of the log
-	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	rules := append(only(isLockFree, smallRules(4)), parsed("token-bucket 4/s; sliding-window 4/s slots=2; weighted-window 4/s"))
+	forStores(t, rules, func(t *testing.T, typ storeType, rule sluice.Rule) {
 		for _, verb := range []callVerb{verbTake, verbAllow, verbPeek, verbCharge, verbRefund} {
-			require.Empty(t, parkAtEachStep(t, kind, rule, scriptedCall{verb: verb, n: 1}), "a %s parked at these steps stalls others", verb)
+			require.Empty(t, stallingSteps(t, typ, rule, scriptedCall{verb: verb, n: 1}), "a %s parked at these steps stalls others", verb)
 		}
 	})
 }
 
 // Others may wait for a log, a Reset or a change of rule. They must go on once it is done.
 func TestSchedCallersThatMayWaitStillFinish(t *testing.T) {
-	forStores(t, smallRules(4), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		parkAtEachStep(t, kind, rule, scriptedCall{verb: verbSetRule, rule: sluice.FixedWindow{Limit: 8, Per: time.Second}})
-		parkAtEachStep(t, kind, rule, scriptedCall{verb: verbReset})
+	forStores(t, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		stallingSteps(t, typ, rule, scriptedCall{verb: verbSetRule, rule: sluice.FixedWindow{Limit: 8, Per: time.Second}})
+		stallingSteps(t, typ, rule, scriptedCall{verb: verbReset})
 	})
 	log := sluice.SlidingLog{Limit: 4, Per: time.Second}
-	require.NotEmpty(t, parkAtEachStep(t, limiterKind, log, scriptedCall{verb: verbTake, n: 1}), "parking cannot see a lock")
+	require.NotEmpty(t, stallingSteps(t, limiterType, log, scriptedCall{verb: verbTake, n: 1}), "parking did not detect the log's lock")
 }
 
 // writesDuring returns the operations on words, other than loads, that f makes.
@@ -143,7 +142,7 @@ func TestSchedGuarantee3ARefusalWritesNothing(t *testing.T) {
 			tooMany := p.peek(1).Remaining + 1
 			require.Empty(t, writesDuring(func() {
 				require.False(t, p.take(tooMany).Allowed)
-				require.False(t, p.AllowN != nil && p.AllowN(p.key, tooMany))
+				require.False(t, p.allow(tooMany))
 				p.peek(1)
 			}))
 		}

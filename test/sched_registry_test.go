@@ -9,32 +9,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/admittest"
 	"github.com/sluice/sluice/internal/testkit/conformance"
-	"github.com/sluice/sluice/internal/testkit/sched"
-	"github.com/sluice/sluice/internal/word"
 )
-
-// raceAtEachStep sets up a race once for each step of its first worker, and runs the second while the
-// first is parked there.
-func raceAtEachStep(t *testing.T, setUp func() (parked, other, check func())) {
-	t.Helper()
-	defer word.SetHook(nil)
-	for steps, reached := 0, true; reached; steps++ {
-		parked, other, check := setUp()
-		var scheduler sched.Scheduler
-		parking := sched.Parking{Steps: steps}
-		word.SetHook(scheduler.Yield)
-		require.NoError(t, scheduler.Run(parking.Pick, parked, other), "step %d", steps)
-		word.SetHook(nil)
-		check()
-		require.False(t, t.Failed(), "step %d", steps)
-		reached = parking.Parked
-	}
-}
 
 func TestSchedASweepNeverDropsAnAnswerThatIsJustRenewed(t *testing.T) {
 	raceAtEachStep(t, func() (sweep, renew, check func()) {
@@ -57,7 +36,7 @@ func TestSchedASweepNeverDropsAnAnswerThatIsJustRenewed(t *testing.T) {
 	})
 }
 
-func TestSchedARefreshOvertakenByARenewalKeepsTheFallback(t *testing.T) {
+func TestSchedARefreshThatRacesARenewalKeepsTheFallback(t *testing.T) {
 	admittest.DefaultLog(t)
 	raceAtEachStep(t, func() (refresh, renew, check func()) {
 		clock, failure := conformance.NewClock(midnight), new(atomic.Pointer[error])
@@ -76,7 +55,7 @@ func TestSchedARefreshOvertakenByARenewalKeepsTheFallback(t *testing.T) {
 	})
 }
 
-// drainedRegistry holds a key that has nothing left and whose rule is due to be looked up. Upgrade lifts
+// drainedRegistry holds a key that has nothing left and whose rule is due to be looked up. Upgrade removes
 // its limit. A waiter that misses the upgrade sleeps on, which the scheduler reports as a deadlock.
 func drainedRegistry(t *testing.T) (g *sluice.Registry, wait, upgrade func()) {
 	t.Helper()

@@ -25,7 +25,7 @@ func TestSchedStripesAreNeverOver(t *testing.T) {
 	rule := sluice.TokenBucket{Limit: 8, Per: time.Second, Burst: 256}
 	for seed := range 5 * *schedules {
 		random := rand.New(rand.NewPCG(seed, 3))
-		s := newStage(t, limiterKind, rule, sluice.WithStripes())
+		s := newRunner(t, limiterType, rule, sluice.WithStripes())
 		s.perform(takeOne)
 		require.Less(t, s.peek(1).Remaining, rule.Burst-1, "no lease was taken, so nothing is tested")
 
@@ -38,7 +38,7 @@ func TestSchedStripesAreNeverOver(t *testing.T) {
 				scripts[i] = append(scripts[i], randomScript(random, 3, []callVerb{verbTake})...)
 			}
 		}
-		s.play(sched.Random(seed), scripts...)
+		s.run(sched.Random(seed), scripts...)
 
 		for _, n := range []int64{16, 1} {
 			for passed := true; passed; passed = s.history[len(s.history)-1].decision.Allowed {
@@ -51,7 +51,21 @@ func TestSchedStripesAreNeverOver(t *testing.T) {
 
 var slowBucket = sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 10_000}
 
-// leaseOnStripes has so many goroutines take a unit each, and with it a lease on whichever stripe is theirs.
+// drainInFewCalls is drain for a worker, which has too few steps to take 10,000 units one by one. Its first
+// request is small enough to take a lease.
+func drainInFewCalls(l *sluice.Limiter) (passed int) {
+	if l.Allow() {
+		passed++
+	}
+	for n := 4096; n > 0; n /= 4 {
+		for l.AllowN(int64(n)) {
+			passed += n
+		}
+	}
+	return passed
+}
+
+// leaseOnStripes has each of some goroutines take a unit, and with it a lease on its own stripe.
 func leaseOnStripes(l *sluice.Limiter, goroutines int) {
 	taken, release := make(chan bool), make(chan struct{})
 	defer close(release)
@@ -64,7 +78,7 @@ func leaseOnStripes(l *sluice.Limiter, goroutines int) {
 	}
 }
 
-// raceOnStripes reports, for each step of parked, how many units pass at once after other has run there.
+// raceOnStripes runs other at each step of parked, and gives check the number of units that then pass at once.
 func raceOnStripes(t *testing.T, leases int, parked, other func(*sluice.Limiter), check func(passed int)) {
 	t.Helper()
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
@@ -85,14 +99,14 @@ func TestSchedARefundNeverFillsAStripedBucketAboveFull(t *testing.T) {
 	}
 }
 
-func TestSchedARecallGivesBackNothingThatARefundHas(t *testing.T) {
+func TestSchedARecallGivesBackNothingThatARefundAlreadyHas(t *testing.T) {
 	raceOnStripes(t, 40, func(l *sluice.Limiter) { l.Charge(1) }, func(l *sluice.Limiter) {
 		l.Refund(5000)
 		assert.True(t, l.AllowN(6000))
 	}, func(passed int) { assert.InDelta(t, 3999.5, passed, 0.5) })
 }
 
-func TestSchedALeaseInstalledAfterARecallIsNotSpentOnTop(t *testing.T) {
+func TestSchedALeaseInstalledAfterARecallIsNotSpentTwice(t *testing.T) {
 	for range 10 { // the parked call takes a lease only if its stripe has none
 		raceAtEachStep(t, func() (allow, charge, check func()) {
 			l, clock := newStriped(slowBucket)
@@ -105,7 +119,37 @@ func TestSchedALeaseInstalledAfterARecallIsNotSpentOnTop(t *testing.T) {
 	}
 }
 
-func TestSchedAChangeOfRuleForfeitsAtMostTheLeaseBeingTaken(t *testing.T) {
+func TestSchedAStalledRecallGivesBackNoLeaseThatHasExpired(t *testing.T) {
+	raceAtEachStep(t, func() (recall, drainLater, check func()) {
+		l, clock := newStriped(slowBucket)
+		passed := 0
+		recall = func() {
+			l.Allow()
+			l.Charge(1)
+		}
+		drainLater = func() {
+			clock.Advance(24 * time.Hour)
+			passed = drainInFewCalls(l)
+		}
+		return recall, drainLater, func() { assert.LessOrEqual(t, passed+drain(l), 10_000) }
+	})
+}
+
+func TestSchedALeaseTakenDuringARecallStillCounts(t *testing.T) {
+	raceAtEachStep(t, func() (recall, allow, check func()) {
+		l, clock := newStriped(slowBucket)
+		recall = func() {
+			l.Allow()
+			l.Charge(1)
+		}
+		return recall, func() { l.Allow() }, func() {
+			clock.Advance(l.Peek(0).ResetAfter)
+			assert.Equal(t, 10_000, drain(l))
+		}
+	})
+}
+
+func TestSchedAChangeOfRuleLosesAtMostTheLeaseBeingTaken(t *testing.T) {
 	const leases, lease = 3, 256
 	smaller := sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 500}
 	for range 10 { // the parked call takes a lease only if its stripe has none
@@ -114,7 +158,7 @@ func TestSchedAChangeOfRuleForfeitsAtMostTheLeaseBeingTaken(t *testing.T) {
 	}
 }
 
-func TestSchedACancelledWaitForfeitsNoLease(t *testing.T) {
+func TestSchedACancelledWaitLosesNoLease(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, _ := newStriped(slowBucket)
 		leaseOnStripes(l, 40)
@@ -158,12 +202,12 @@ func onOneStripe(t *testing.T) func(call func()) {
 	calls, done := make(chan func()), make(chan struct{})
 	t.Cleanup(func() { close(calls) })
 	go func() {
-		var ballast [40 << 10]byte
+		var padding [40 << 10]byte
 		for call := range calls {
 			call()
 			done <- struct{}{}
 		}
-		runtime.KeepAlive(&ballast)
+		runtime.KeepAlive(&padding)
 	}()
 	return func(call func()) { calls <- call; <-done }
 }

@@ -36,7 +36,7 @@ const (
 	verbChurn   callVerb = "churn"   // adds n one-off keys, which rebuilds shards and sweeps
 )
 
-// scriptedCall is one call on a probe's key, and once it has run, what came of it.
+// scriptedCall is one call on a probe's key, and once it has run, its results.
 type scriptedCall struct {
 	verb callVerb
 	n    int64
@@ -56,8 +56,8 @@ func (c scriptedCall) String() string {
 		c.worker, c.called, c.returned, c.start, c.readings, c.end, c.verb, c.n, c.rule, c.decision, c.wait)
 }
 
-// stage runs scripts against one store, one atomic step at a time. Only one worker runs at once.
-type stage struct {
+// runner runs scripts against one store, one atomic step at a time. Only one worker runs at once.
+type runner struct {
 	*probe
 	scheduler sched.Scheduler
 
@@ -69,15 +69,15 @@ type stage struct {
 	oneOffs int // only one worker churns
 }
 
-func newStage(t *testing.T, kind storeKind, rule sluice.Rule, opts ...sluice.Option) *stage {
+func newRunner(t *testing.T, typ storeType, rule sluice.Rule, opts ...sluice.Option) *runner {
 	t.Helper()
-	s := &stage{running: map[int]*scriptedCall{}}
-	s.probe = newProbe(t, kind, rule, append(opts, sluice.WithClock(s.readClock))...)
+	s := &runner{running: map[int]*scriptedCall{}}
+	s.probe = newProbe(t, typ, rule, append(opts, sluice.WithClock(s.readClock))...)
 	return s
 }
 
 // readClock is a step of its own, so a worker can stall on either side of it.
-func (s *stage) readClock() time.Time {
+func (s *runner) readClock() time.Time {
 	if s.probe == nil {
 		return midnight
 	}
@@ -93,7 +93,7 @@ func (s *stage) readClock() time.Time {
 }
 
 // perform runs calls on this goroutine.
-func (s *stage) perform(calls ...scriptedCall) {
+func (s *runner) perform(calls ...scriptedCall) {
 	worker := s.scheduler.Worker()
 	for _, call := range calls {
 		s.scheduler.Yield()
@@ -113,15 +113,12 @@ func (s *stage) perform(calls ...scriptedCall) {
 	}
 }
 
-func (s *stage) dispatch(call *scriptedCall) {
-	if call.verb == verbAllow && s.AllowN == nil {
-		call.verb = verbTake
-	}
+func (s *runner) dispatch(call *scriptedCall) {
 	switch call.verb {
 	case verbTake:
 		call.decision, call.noRoom = s.decide(s.Store.Take, s.key, call.n)
 	case verbAllow:
-		call.decision.Allowed = s.AllowN(s.key, call.n)
+		call.decision.Allowed = s.allow(call.n)
 	case verbPeek:
 		call.decision, call.noRoom = s.decide(s.Store.Peek, s.key, call.n)
 	case verbCharge:
@@ -145,27 +142,46 @@ func (s *stage) dispatch(call *scriptedCall) {
 	}
 }
 
-// play runs each script as a worker.
-func (s *stage) play(policy sched.Policy, scripts ...[]scriptedCall) {
+// run performs each script as a worker.
+func (s *runner) run(policy sched.Policy, scripts ...[]scriptedCall) {
 	s.t.Helper()
 	var workers []func()
 	for _, script := range scripts {
 		workers = append(workers, func() { s.perform(script...) })
 	}
-	word.SetHook(s.scheduler.Yield)
-	defer word.SetHook(nil)
-	require.NoError(s.t, s.scheduler.Run(policy, workers...), s)
+	require.NoError(s.t, runWorkers(&s.scheduler, policy, workers...), s)
 }
 
-// lookAround peeks as the slots expire: a fault may lie in one that no call has looked at yet.
-func (s *stage) lookAround() {
+// runWorkers runs the workers with each atomic operation as a step.
+func runWorkers(scheduler *sched.Scheduler, policy sched.Policy, workers ...func()) error {
+	word.SetHook(scheduler.Yield)
+	defer word.SetHook(nil)
+	return scheduler.Run(policy, workers...)
+}
+
+// raceAtEachStep sets up a race once for each step of its first worker, and runs the second while the
+// first is parked there.
+func raceAtEachStep(t *testing.T, setUp func() (parked, other, check func())) {
+	t.Helper()
+	for steps, reached := 0, true; reached; steps++ {
+		parked, other, check := setUp()
+		parking := sched.Parking{Steps: steps}
+		require.NoError(t, runWorkers(new(sched.Scheduler), parking.Pick, parked, other), "step %d", steps)
+		check()
+		require.False(t, t.Failed(), "step %d", steps)
+		reached = parking.Parked
+	}
+}
+
+// peekAsSlotsExpire exposes a fault in a slot that no call has read yet.
+func (s *runner) peekAsSlotsExpire() {
 	for range 4 {
 		s.perform(scriptedCall{verb: verbPeek, n: 4}, advanceBy(500*time.Millisecond))
 	}
 }
 
 // decide is Take or Peek in a store that may be at its cap.
-func (s *stage) decide(verb func(context.Context, string, int64) (sluice.Decision, error), key string, n int64) (d sluice.Decision, noRoom bool) {
+func (s *runner) decide(verb func(context.Context, string, int64) (sluice.Decision, error), key string, n int64) (d sluice.Decision, noRoom bool) {
 	d, err := verb(s.t.Context(), key, n)
 	if errors.Is(err, sluice.ErrTooManyKeys) {
 		return d, true
@@ -174,7 +190,7 @@ func (s *stage) decide(verb func(context.Context, string, int64) (sluice.Decisio
 	return d, false
 }
 
-func (s *stage) String() string {
+func (s *runner) String() string {
 	var text strings.Builder
 	for _, call := range s.history {
 		fmt.Fprintln(&text, call)

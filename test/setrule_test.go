@@ -53,24 +53,23 @@ func TestAnInvalidRuleLeavesTheOldOneInForce(t *testing.T) {
 }
 
 func TestChangingTheRuleInALoopLetsNoMoreThroughThanTheFasterOne(t *testing.T) {
-	const burst, fastest, tick = 20, 3001, 37 * time.Microsecond
-	rules := []sluice.Rule{
-		sluice.TokenBucket{Limit: 1000, Per: time.Second, Burst: burst},
-		sluice.TokenBucket{Limit: fastest, Per: time.Second, Burst: burst},
-	}
-	probeStores(t, rules[:1], func(t *testing.T, p *probe) {
+	const burst, fastest, interval = 20, 3001, 37 * time.Microsecond
+	slow := sluice.TokenBucket{Limit: 1000, Per: time.Second, Burst: burst}
+	fast := sluice.TokenBucket{Limit: fastest, Per: time.Second, Burst: burst}
+	probeStores(t, []sluice.Rule{slow}, func(t *testing.T, p *probe) {
 		var passed atomic.Int64
 		var wg sync.WaitGroup
 		for range 3 {
 			wg.Go(func() {
 				for range 3000 {
-					p.clock.Advance(tick)
+					p.clock.Advance(interval)
 					passed.Add(int64(p.passes(1)))
 				}
 			})
 		}
-		for i := range 1000 {
-			require.NoError(t, p.SetRule(rules[i%2]))
+		for range 500 {
+			require.NoError(t, p.SetRule(slow))
+			require.NoError(t, p.SetRule(fast))
 		}
 		wg.Wait()
 		elapsed := int64(p.clock.Elapsed())
@@ -80,17 +79,16 @@ func TestChangingTheRuleInALoopLetsNoMoreThroughThanTheFasterOne(t *testing.T) {
 }
 
 func TestAChangeWhileTheClockIsBackGrantsOnlyTheDifference(t *testing.T) {
-	for i, lower := range conformance.SixRules(10, time.Minute) {
-		probeStores(t, []sluice.Rule{lower}, func(t *testing.T, p *probe) {
-			p.at(time.Hour).take(10)
-			require.NoError(t, p.at(time.Hour-30*time.Second).SetRule(conformance.SixRules(11, time.Minute)[i]))
-			assert.Equal(t, 1, p.at(time.Hour).passes(20))
-		})
-	}
+	forStores(t, conformance.EachKind(10, time.Minute), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule)
+		p.at(time.Hour).take(10)
+		require.NoError(t, p.at(time.Hour-30*time.Second).SetRule(withLimit(rule, 11)))
+		assert.Equal(t, 1, p.at(time.Hour).passes(20))
+	})
 }
 
 func TestAWindowCountsAChargeMadeWhileTheClockIsBack(t *testing.T) {
-	probeStores(t, conformance.SixRules(10, time.Minute)[2:], func(t *testing.T, p *probe) {
+	probeStores(t, only(isWindow, conformance.EachKind(10, time.Minute)), func(t *testing.T, p *probe) {
 		p.at(time.Hour).take(1)
 		assert.True(t, p.at(time.Hour-1).take(1).Allowed)
 		p.charge(7)

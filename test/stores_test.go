@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/conformance"
+	"github.com/sluice/sluice/internal/testkit/model"
 )
 
 // builtStore is a store under test. Stats is nil for a Limiter.
@@ -21,27 +22,35 @@ type builtStore struct {
 	Stats func() sluice.Stats
 }
 
-// storeKind builds a Limiter, a Keyed or a Registry behind one interface.
-type storeKind struct {
-	name  string
-	build func(rule sluice.Rule, opts ...sluice.Option) (builtStore, error)
+// storeType builds a Limiter, a Keyed or a Registry behind one interface.
+type storeType struct {
+	name    string
+	hasKeys bool // it adds and drops keys
+	build   func(rule sluice.Rule, opts ...sluice.Option) (builtStore, error)
 }
 
 var (
-	limiterKind  = storeKind{"Limiter", buildLimiters}
-	keyedKind    = storeKind{"Keyed", buildKeyed}
-	registryKind = storeKind{"Registry", buildRegistry}
-	storeKinds   = []storeKind{limiterKind, keyedKind, registryKind}
+	limiterType   = storeType{"Limiter", false, buildLimiters}
+	keyedType     = storeType{"Keyed", true, buildKeyed}
+	registryType  = storeType{"Registry", true, buildRegistry}
+	storeTypes    = []storeType{limiterType, keyedType, registryType}
+	typesWithKeys = []storeType{keyedType, registryType}
 )
 
 // limiterSet is a Store with a Limiter for each of the conformance suite's keys.
 type limiterSet map[string]*sluice.Limiter
 
-func (s limiterSet) Take(_ context.Context, key string, n int64) (sluice.Decision, error) {
+func (s limiterSet) Take(ctx context.Context, key string, n int64) (sluice.Decision, error) {
+	if err := ctx.Err(); err != nil {
+		return sluice.Decision{}, err
+	}
 	return s[key].Take(n), nil
 }
 
-func (s limiterSet) Peek(_ context.Context, key string, n int64) (sluice.Decision, error) {
+func (s limiterSet) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
+	if err := ctx.Err(); err != nil {
+		return sluice.Decision{}, err
+	}
 	return s[key].Peek(n), nil
 }
 
@@ -100,14 +109,14 @@ func buildRegistry(rule sluice.Rule, opts ...sluice.Option) (builtStore, error) 
 	if err := sluice.Validate(rule); err != nil {
 		return builtStore{}, err
 	}
-	var plan atomic.Pointer[sluice.Rule]
-	plan.Store(&rule)
-	registry, err := sluice.NewRegistry(func(context.Context, string) (sluice.Rule, error) { return *plan.Load(), nil }, opts...)
+	var answer atomic.Pointer[sluice.Rule]
+	answer.Store(&rule)
+	registry, err := sluice.NewRegistry(func(context.Context, string) (sluice.Rule, error) { return *answer.Load(), nil }, opts...)
 	setRule := func(rule sluice.Rule) error {
 		if err := sluice.Validate(rule); err != nil {
 			return err
 		}
-		plan.Store(&rule)
+		answer.Store(&rule)
 		registry.Refresh()
 		// A key changes its rule when it is next used, and keeps the old one while another caller asks.
 		for _, key := range conformance.Keys {
@@ -120,7 +129,12 @@ func buildRegistry(rule sluice.Rule, opts ...sluice.Option) (builtStore, error) 
 		}
 		return nil
 	}
-	return builtStore{conformance.Subject{Store: registry, SetRule: setRule}, registry.Stats}, err
+	return builtStore{conformance.Subject{
+		Store:   registry,
+		Allow:   func(key string) bool { return sluice.Must(registry.Allow(context.Background(), key)) },
+		AllowN:  func(key string, n int64) bool { return sluice.Must(registry.AllowN(context.Background(), key, n)) },
+		SetRule: setRule,
+	}, registry.Stats}, err
 }
 
 const julianYear = 8766 * time.Hour
@@ -136,40 +150,42 @@ type probe struct {
 	key   string
 }
 
-func newProbe(t *testing.T, kind storeKind, rule sluice.Rule, opts ...sluice.Option) *probe {
+func newProbe(t *testing.T, typ storeType, rule sluice.Rule, opts ...sluice.Option) *probe {
 	t.Helper()
 	clock := conformance.NewClock(midnight)
-	subject, err := kind.build(rule, append([]sluice.Option{sluice.WithClock(clock.Now)}, opts...)...)
+	subject, err := typ.build(rule, append([]sluice.Option{sluice.WithClock(clock.Now)}, opts...)...)
 	require.NoError(t, err)
-	return &probe{subject, t, clock, conformance.Keys[0]}
+	return &probe{subject, t, clock, conformance.MainKey}
 }
 
-// forStores runs test for each rule on each kind of store.
-func forStores(t *testing.T, rules []sluice.Rule, test func(t *testing.T, kind storeKind, rule sluice.Rule)) {
+// newDefaultClockProbe is newProbe on the default clock. Its field clock is nil.
+func newDefaultClockProbe(t *testing.T, typ storeType, rule sluice.Rule, opts ...sluice.Option) *probe {
 	t.Helper()
-	forKinds(t, storeKinds, rules, test)
+	subject, err := typ.build(rule, opts...)
+	require.NoError(t, err)
+	return &probe{builtStore: subject, t: t, key: conformance.MainKey}
 }
 
-func forKinds(t *testing.T, kinds []storeKind, rules []sluice.Rule, test func(t *testing.T, kind storeKind, rule sluice.Rule)) {
+// forStores runs test for each rule on each type of store.
+func forStores(t *testing.T, rules []sluice.Rule, test func(t *testing.T, typ storeType, rule sluice.Rule)) {
 	t.Helper()
-	for _, kind := range kinds {
+	forTypes(t, storeTypes, rules, test)
+}
+
+func forTypes(t *testing.T, types []storeType, rules []sluice.Rule, test func(t *testing.T, typ storeType, rule sluice.Rule)) {
+	t.Helper()
+	require.NotEmpty(t, rules)
+	for _, typ := range types {
 		for _, rule := range rules {
-			t.Run(fmt.Sprint(kind.name, "/", rule), func(t *testing.T) { test(t, kind, rule) })
+			t.Run(fmt.Sprint(typ.name, "/", rule), func(t *testing.T) { test(t, typ, rule) })
 		}
 	}
 }
 
-// probeStores runs test on a new probe for each rule and each kind of store.
+// probeStores runs test on a new probe for each rule and each type of store.
 func probeStores(t *testing.T, rules []sluice.Rule, test func(t *testing.T, p *probe)) {
 	t.Helper()
-	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) { test(t, newProbe(t, kind, rule)) })
-}
-
-func parsedRules(texts ...string) (rules []sluice.Rule) {
-	for _, text := range texts {
-		rules = append(rules, sluice.Must(sluice.ParseRule(text)))
-	}
-	return rules
+	forStores(t, rules, func(t *testing.T, typ storeType, rule sluice.Rule) { test(t, newProbe(t, typ, rule)) })
 }
 
 func (p *probe) at(elapsed time.Duration) *probe {
@@ -185,6 +201,15 @@ func (p *probe) on(key string) *probe {
 
 func (p *probe) check(err error) {
 	assert.NoError(p.t, err)
+}
+
+func (p *probe) allow(n int64) bool { return p.AllowN(p.key, n) }
+
+// timedTake is take, with the times at which it started and ended.
+func (p *probe) timedTake(n int64) model.Call {
+	start := p.clock.Elapsed()
+	allowed := p.take(n).Allowed
+	return model.Call{Start: start, End: p.clock.Elapsed(), N: n, Allowed: allowed}
 }
 
 func (p *probe) take(n int64) sluice.Decision {
@@ -216,12 +241,4 @@ func (p *probe) passes(calls int) (passed int) {
 		}
 	}
 	return passed
-}
-
-// rulesAndAll returns the six rules at one rate, and an All in which that rate is the tightest.
-func rulesAndAll(limit int64, per time.Duration) []sluice.Rule {
-	return append(conformance.SixRules(limit, per), sluice.All{
-		sluice.TokenBucket{Limit: 2 * limit, Per: per},
-		sluice.SlidingWindow{Limit: limit, Per: per, Slots: 4},
-	})
 }

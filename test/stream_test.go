@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/conformance"
 )
 
 // forCopies runs test with a copy through NewReader, and with one through NewWriter. Each copies size
@@ -29,7 +30,7 @@ func forCopies(t *testing.T, rule string, test func(t *testing.T, l *sluice.Limi
 	} {
 		t.Run(name+"/"+rule, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				l := sluice.Must(sluice.New(sluice.Must(sluice.ParseRule(rule))))
+				l := sluice.Must(sluice.New(parsed(rule)))
 				test(t, l, func(size int) time.Duration {
 					data, start := make([]byte, size), time.Now()
 					sluice.Must(rand.NewChaCha8([32]byte{}).Read(data))
@@ -68,7 +69,7 @@ func TestACopySurvivesALowerBurstAndAPause(t *testing.T) {
 				assert.NoError(t, l.SetRule(rule))
 			}
 		}()
-		// The first burst is free; the pause and the half-earned chunk that no longer fits are not.
+		// The first burst takes no time. The pause adds to the time, as does the half-refilled chunk that no longer fits.
 		assert.InDelta(t, 9+1.505+0.5, copyBytes(10_000).Seconds(), 0.03)
 	})
 }
@@ -97,7 +98,7 @@ type fullDisk struct{}
 func (fullDisk) Write(p []byte) (int, error) { return len(p) / 2, io.ErrClosedPipe }
 
 func TestBytesThatWereNotWrittenAreNotCharged(t *testing.T) {
-	l := sluice.Must(sluice.New(sluice.TokenBucket{Limit: 10, Per: 24 * time.Hour}))
+	l := sluice.Must(sluice.New(sluice.TokenBucket{Limit: 10, Per: time.Second}, sluice.WithClock(conformance.NewClock(midnight).Now)))
 	written, err := sluice.NewWriter(t.Context(), fullDisk{}, l).Write(make([]byte, 8))
 	require.ErrorIs(t, err, io.ErrClosedPipe)
 	assert.Equal(t, 4, written)

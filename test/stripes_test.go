@@ -21,8 +21,8 @@ func newStriped(rule sluice.Rule) (*sluice.Limiter, *conformance.Clock) {
 	return sluice.Must(sluice.New(rule, sluice.WithStripes(), sluice.WithClock(clock.Now))), clock
 }
 
-// crowd makes calls from several goroutines, and so on several stripes, and counts those that pass.
-func crowd(l *sluice.Limiter, goroutines, calls int) int64 {
+// callFromMany makes calls from several goroutines, and so on several stripes, and counts those that pass.
+func callFromMany(l *sluice.Limiter, goroutines, calls int) int64 {
 	var passed atomic.Int64
 	var wg sync.WaitGroup
 	for g := range goroutines {
@@ -38,17 +38,17 @@ func crowd(l *sluice.Limiter, goroutines, calls int) int64 {
 	return passed.Load()
 }
 
-func TestStripesStrandNothing(t *testing.T) {
+func TestLeasedUnitsCanAllBeSpent(t *testing.T) {
 	l, clock := newStriped(stripedRule)
 	for range 3 {
-		spread := crowd(l, 16, 3)
-		require.Less(t, l.Peek(0).Remaining, stripedRule.Burst-spread, "leases are out")
-		assert.Equal(t, stripedRule.Burst, spread+crowd(l, 1, 30_000))
+		spread := callFromMany(l, 16, 3)
+		require.Less(t, l.Peek(0).Remaining, stripedRule.Burst-spread, "no lease was taken")
+		assert.Equal(t, stripedRule.Burst, spread+callFromMany(l, 1, 30_000))
 		clock.Advance(time.Hour)
 	}
-	crowd(l, 16, 3)
+	callFromMany(l, 16, 3)
 	clock.Advance(time.Second)
-	assert.True(t, l.AllowN(stripedRule.Burst), "leases lapse")
+	assert.True(t, l.AllowN(stripedRule.Burst), "leases expire")
 	assert.False(t, l.Allow())
 }
 
@@ -62,7 +62,7 @@ func TestStripesKeepThePromiseInEverySpan(t *testing.T) {
 		if random.IntN(30) == 0 {
 			calls = 4000
 		}
-		require.True(t, promise.AllowN(crowd(l, 8, calls)))
+		require.True(t, promise.AllowN(callFromMany(l, 8, calls)))
 		clock.Advance(time.Duration(random.Int64N(1 << random.IntN(26))))
 	}
 }
@@ -73,7 +73,7 @@ func TestStripesReachTheRateUnderLoad(t *testing.T) {
 		var passed, offered int64
 		for range 100 {
 			calls := int(1000 * load / 4)
-			passed, offered = passed+crowd(l, 4, calls), offered+int64(4*calls)
+			passed, offered = passed+callFromMany(l, 4, calls), offered+int64(4*calls)
 			clock.Advance(ms)
 		}
 		assert.GreaterOrEqual(t, float64(passed), 0.99*float64(min(offered, 100_000)), "load %v", load)
@@ -83,24 +83,24 @@ func TestStripesReachTheRateUnderLoad(t *testing.T) {
 func TestABurstTooSmallToSplitRunsUnstriped(t *testing.T) {
 	l, _ := newStriped(sluice.TokenBucket{Limit: 100, Per: time.Second})
 	assert.EqualValues(t, 99, l.Take(1).Remaining)
-	assert.EqualValues(t, 99, crowd(l, 4, 100))
+	assert.EqualValues(t, 99, callFromMany(l, 4, 100))
 }
 
 func TestStripesFollowResetAndSetRule(t *testing.T) {
 	l, _ := newStriped(stripedRule)
-	crowd(l, 8, 3)
+	callFromMany(l, 8, 3)
 	l.Reset()
 	assert.True(t, l.AllowN(stripedRule.Burst))
-	assert.Zero(t, crowd(l, 8, 3))
+	assert.Zero(t, callFromMany(l, 8, 3))
 
 	l.Reset()
-	crowd(l, 8, 3)
+	callFromMany(l, 8, 3)
 	require.ErrorIs(t, l.SetRule(sluice.FixedWindow{Limit: 1, Per: time.Second}), sluice.ErrInvalidRule)
 	require.NoError(t, l.SetRule(sluice.TokenBucket{Limit: 10, Per: time.Second}))
-	assert.Zero(t, crowd(l, 8, 3))
+	assert.Zero(t, callFromMany(l, 8, 3))
 }
 
-func TestRefundChargeAndSetRuleSeeThroughLeases(t *testing.T) {
+func TestRefundChargeAndSetRuleRecallLeasesFirst(t *testing.T) {
 	rule := sluice.TokenBucket{Limit: 1, Per: time.Second, Burst: 100_000}
 	for name, c := range map[string]struct {
 		change func(l *sluice.Limiter)
@@ -114,19 +114,19 @@ func TestRefundChargeAndSetRuleSeeThroughLeases(t *testing.T) {
 		}, 95_900},
 	} {
 		l, _ := newStriped(rule)
-		require.EqualValues(t, 4100, crowd(l, 4, 1025))
+		require.EqualValues(t, 4100, callFromMany(l, 4, 1025))
 		c.change(l)
-		assert.Equal(t, c.left, crowd(l, 1, 101_000), name)
+		assert.Equal(t, c.left, callFromMany(l, 1, 101_000), name)
 	}
 }
 
-func TestAClockThatStepsBackRevivesNoLease(t *testing.T) {
+func TestAnExpiredLeaseStaysExpiredWhenTheClockStepsBack(t *testing.T) {
 	l, clock := newStriped(stripedRule)
 	l.Allow()
 	clock.Set(time.Hour)
 	require.True(t, l.AllowN(stripedRule.Burst))
 	clock.Set(0)
-	assert.Zero(t, crowd(l, 4, 100))
+	assert.Zero(t, callFromMany(l, 4, 100))
 }
 
 func TestStripesWasteNothingOnMixedCosts(t *testing.T) {
@@ -137,5 +137,5 @@ func TestStripesWasteNothingOnMixedCosts(t *testing.T) {
 		require.True(t, l.AllowN(n))
 		passed += n
 	}
-	assert.Equal(t, stripedRule.Burst, passed+crowd(l, 1, 30_000))
+	assert.Equal(t, stripedRule.Burst, passed+callFromMany(l, 1, 30_000))
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/conformance"
 )
 
 func (p *probe) claim(n int64) sluice.Claim { return sluice.Claim{Store: p.Store, Key: p.key, N: n} }
@@ -24,8 +25,8 @@ func TestAllChargesNobodyForARefusal(t *testing.T) {
 }
 
 func TestOneUsersRefusalsDoNotSpendTheFirmsQuota(t *testing.T) {
-	forKinds(t, keyStoreKinds, parsedRules("sliding-log 5/m"), func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		firm, users := newProbe(t, kind, sluice.SlidingLog{Limit: 10, Per: time.Minute}), newProbe(t, kind, rule)
+	forTypes(t, typesWithKeys, parsedRules("sliding-log 5/m"), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		firm, users := newProbe(t, typ, sluice.SlidingLog{Limit: 10, Per: time.Minute}), newProbe(t, typ, rule)
 		for _, user := range []struct {
 			name  string
 			calls int
@@ -42,8 +43,8 @@ func TestOneUsersRefusalsDoNotSpendTheFirmsQuota(t *testing.T) {
 }
 
 func TestTakeAllReportsTheTightestAndTheLongestDelay(t *testing.T) {
-	queue, small := sluice.LeakyBucket{Limit: 10, Per: time.Second, Capacity: 100}, sluice.FixedWindow{Limit: 3, Per: time.Minute}
-	a, b, c := newProbe(t, keyedKind, queue), newProbe(t, registryKind, small), newProbe(t, keyedKind, sluice.FixedWindow{Limit: 9, Per: time.Hour})
+	leaky, small := sluice.LeakyBucket{Limit: 10, Per: time.Second, Capacity: 100}, sluice.FixedWindow{Limit: 3, Per: time.Minute}
+	a, b, c := newProbe(t, keyedType, leaky), newProbe(t, registryType, small), newProbe(t, keyedType, sluice.FixedWindow{Limit: 9, Per: time.Hour})
 	a.take(5)
 	assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 1, Delay: 500 * ms, ResetAfter: time.Hour, Rule: small},
 		sluice.Must(sluice.TakeAll(t.Context(), a.claim(1), b.claim(2), c.claim(5))))
@@ -55,13 +56,13 @@ func TestTakeAllReportsTheTightestAndTheLongestDelay(t *testing.T) {
 }
 
 func TestTwoClaimsOnOneKeyThatFitOnlySingly(t *testing.T) {
-	p := newProbe(t, keyedKind, sluice.FixedWindow{Limit: 3, Per: time.Minute})
+	p := newProbe(t, keyedType, sluice.FixedWindow{Limit: 3, Per: time.Minute})
 	d := sluice.Must(sluice.TakeAll(t.Context(), p.claim(2), p.claim(2)))
 	assert.False(t, d.Allowed)
 	assert.EqualValues(t, 3, p.peek(0).Remaining)
 }
 
-// racedStore passes every Peek, and then answers Take as a rival or an outage would have it.
+// racedStore passes every Peek, and then answers Take with a refusal, as after a race, or with an error.
 type racedStore struct {
 	sluice.Store
 	take func() error
@@ -76,9 +77,9 @@ func (s racedStore) Take(context.Context, string, int64) (sluice.Decision, error
 }
 
 func TestTakeAllUndoesWhatItTookBeforeALateRefusalOrAnError(t *testing.T) {
-	forStores(t, rulesAndAll(5, time.Second), func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		for _, failure := range []error{nil, errDatabase} {
-			p := newProbe(t, kind, rule)
+			p := newProbe(t, typ, rule)
 			p.take(1)
 			before := p.peek(1)
 			d, err := sluice.TakeAll(t.Context(), p.claim(2), sluice.Claim{Store: racedStore{take: func() error { return failure }}, N: 1})
@@ -89,17 +90,91 @@ func TestTakeAllUndoesWhatItTookBeforeALateRefusalOrAnError(t *testing.T) {
 	})
 }
 
-func TestAnUndoAfterTheWindowTurnedLeavesTheNewOneAlone(t *testing.T) {
+func TestAnUndoAfterTheWindowHasEndedLeavesTheNextOneAlone(t *testing.T) {
 	rules := parsedRules("fixed-window 5/s", "sliding-window 5/s slots=1", "weighted-window 5/s")
-	forKinds(t, keyStoreKinds, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
-		p := newProbe(t, kind, rule).at(999 * ms)
-		var turned sluice.Decision
-		rival := racedStore{take: func() error {
+	forTypes(t, typesWithKeys, rules, func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule).at(999 * ms)
+		var inNextWindow sluice.Decision
+		raced := racedStore{take: func() error {
 			p.at(1001 * ms).take(2)
-			turned = p.peek(1)
+			inNextWindow = p.peek(1)
 			return nil
 		}}
-		require.False(t, sluice.Must(sluice.TakeAll(t.Context(), p.claim(1), sluice.Claim{Store: rival, N: 1})).Allowed)
-		assert.Equal(t, turned, p.peek(1))
+		require.False(t, sluice.Must(sluice.TakeAll(t.Context(), p.claim(1), sluice.Claim{Store: raced, N: 1})).Allowed)
+		assert.Equal(t, inNextWindow, p.peek(1))
 	})
+}
+
+func TestTakeAllWithUndoGivesBackEveryClaimEvenAfterItsContextEnds(t *testing.T) {
+	forStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		for _, count := range []int{0, 1, 2, 5} {
+			var probes []*probe
+			var claims []sluice.Claim
+			for range count {
+				p := newProbe(t, typ, rule)
+				p.take(1)
+				probes, claims = append(probes, p), append(claims, p.claim(2))
+			}
+			requireRemaining := func(want int64) {
+				for i, p := range probes {
+					require.Equal(t, want, p.peek(0).Remaining, "claim %d of %d", i, count)
+				}
+			}
+
+			ctx, cancel := context.WithCancel(t.Context())
+			d, undo, err := sluice.TakeAllWithUndo(ctx, claims...)
+			cancel()
+			require.NoError(t, err)
+			require.True(t, d.Allowed)
+			requireRemaining(2)
+			require.NoError(t, undo(ctx))
+			requireRemaining(4)
+		}
+	})
+}
+
+func TestTakeAllWithUndoReturnsNoUndoUnlessItIsAllowed(t *testing.T) {
+	p := newProbe(t, keyedType, sluice.FixedWindow{Limit: 3, Per: time.Minute})
+	for name, c := range map[string]struct {
+		other sluice.Claim
+		err   error
+	}{
+		"a refusal":      {p.on("other").claim(4), nil},
+		"a late refusal": {sluice.Claim{Store: racedStore{take: func() error { return nil }}, N: 1}, nil},
+		"an error":       {sluice.Claim{Store: racedStore{take: func() error { return errDatabase }}, N: 1}, errDatabase},
+	} {
+		d, undo, err := sluice.TakeAllWithUndo(t.Context(), p.claim(1), c.other)
+		require.ErrorIs(t, err, c.err, name)
+		assert.False(t, d.Allowed, name)
+		assert.Nil(t, undo, name)
+		assert.EqualValues(t, 3, p.peek(0).Remaining, name)
+	}
+}
+
+func TestTakeAllsUndoLeavesALaterWindowAlone(t *testing.T) {
+	forTypes(t, typesWithKeys, parsedRules("fixed-window 5/s"), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule)
+		other := p.on(conformance.OtherKey)
+		_, undo, err := sluice.TakeAllWithUndo(t.Context(), p.claim(1), other.claim(1))
+		require.NoError(t, err)
+		p.at(time.Second).take(2)
+		other.take(2)
+		require.NoError(t, undo(t.Context()))
+		assert.EqualValues(t, 3, p.peek(0).Remaining)
+		assert.EqualValues(t, 3, other.peek(0).Remaining)
+	})
+}
+
+// failingRefunds is a store that is not an Undoer, and whose Refund fails.
+type failingRefunds struct{ sluice.Store }
+
+func (failingRefunds) Refund(context.Context, string, int64) error { return errDatabase }
+
+func TestTakeAllsUndoGoesOnAfterAnErrorAndReturnsIt(t *testing.T) {
+	rule := sluice.FixedWindow{Limit: 5, Per: time.Minute}
+	failing, working := newProbe(t, keyedType, rule), newProbe(t, keyedType, rule)
+	_, undo, err := sluice.TakeAllWithUndo(t.Context(), sluice.Claim{Store: failingRefunds{failing.Store}, N: 1}, working.claim(1))
+	require.NoError(t, err)
+	require.ErrorIs(t, undo(t.Context()), errDatabase)
+	assert.EqualValues(t, 5, working.peek(0).Remaining)
 }

@@ -34,14 +34,14 @@ type waiter struct {
 
 func inBubbles(t *testing.T, rules []sluice.Rule, test func(t *testing.T, b bubble), opts ...sluice.Option) {
 	t.Helper()
-	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, rules, func(t *testing.T, typ storeType, rule sluice.Rule) {
 		synctest.Test(t, func(t *testing.T) {
-			test(t, bubble{&probe{builtStore: sluice.Must(kind.build(rule, opts...)), t: t, key: conformance.Keys[0]}, time.Now()})
+			test(t, bubble{newDefaultClockProbe(t, typ, rule, opts...), time.Now()})
 		})
 	})
 }
 
-// waiter starts a wait, and returns once it has ended or taken its place.
+// waiter starts a wait, and returns once it has ended or joined the queue.
 func (b bubble) waiter(n int64) *waiter {
 	ctx, cancel := context.WithCancel(b.t.Context())
 	w := &waiter{cancel: cancel, done: make(chan struct{})}
@@ -70,7 +70,7 @@ func (b bubble) waitWithin(timeout time.Duration, n int64) error {
 var bucketsOfOne = parsedRules("token-bucket 10/s burst=1", "leaky-bucket 10/s capacity=1", "token-bucket 10/s burst=1; fixed-window 1000/day")
 
 func TestWaitWithACancelledContextChargesNothing(t *testing.T) {
-	inBubbles(t, rulesAndAll(1, time.Second), func(t *testing.T, b bubble) {
+	inBubbles(t, eachKindAndAll(1, time.Second), func(t *testing.T, b bubble) {
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
 		require.ErrorIs(t, b.Store.WaitN(ctx, b.key, 1), context.Canceled)
@@ -79,7 +79,7 @@ func TestWaitWithACancelledContextChargesNothing(t *testing.T) {
 }
 
 func TestWaitFailsAtOnceWhenItCannotSucceed(t *testing.T) {
-	inBubbles(t, rulesAndAll(1, time.Second), func(t *testing.T, b bubble) {
+	inBubbles(t, eachKindAndAll(1, time.Second), func(t *testing.T, b bubble) {
 		b.take(1)
 		before := b.peek(1)
 		require.ErrorIs(t, b.waitWithin(100*ms, 1), sluice.ErrWouldMissDeadline)
@@ -108,19 +108,19 @@ func TestAWaiterAheadThatMayLeaveIsNoReasonToFail(t *testing.T) {
 func TestACancelledWaiterCostsNothing(t *testing.T) {
 	inBubbles(t, bucketsOfOne, func(t *testing.T, b bubble) {
 		b.goesAt(b.waiter(1), 0)
-		head, second, middle, last := b.waiter(1), b.waiter(1), b.waiter(1), b.waiter(1)
+		first, second, middle, last := b.waiter(1), b.waiter(1), b.waiter(1), b.waiter(1)
 		time.Sleep(30 * ms)
-		head.cancel()
+		first.cancel()
 		middle.cancel()
 		b.goesAt(second, 100*ms)
 		b.goesAt(last, 200*ms)
 		synctest.Wait()
-		require.ErrorIs(t, head.err, context.Canceled)
+		require.ErrorIs(t, first.err, context.Canceled)
 		require.ErrorIs(t, middle.err, context.Canceled)
 	})
-	inBubbles(t, append(rulesAndAll(4, time.Second), parsedRules("token-bucket 4/s; token-bucket 100/s burst=4")...), func(t *testing.T, b bubble) {
+	inBubbles(t, append(eachKindAndAll(4, time.Second), parsed("token-bucket 4/s; token-bucket 100/s burst=4")), func(t *testing.T, b bubble) {
 		b.take(4)
-		untouched := b.on(conformance.Keys[1])
+		untouched := b.on(conformance.OtherKey)
 		untouched.take(4)
 		w := b.waiter(3)
 		time.Sleep(100 * ms)
@@ -131,7 +131,7 @@ func TestACancelledWaiterCostsNothing(t *testing.T) {
 }
 
 func TestWaitersGoInOrderOfArrival(t *testing.T) {
-	inBubbles(t, rulesAndAll(10, time.Second), func(t *testing.T, b bubble) {
+	inBubbles(t, eachKindAndAll(10, time.Second), func(t *testing.T, b bubble) {
 		b.take(10)
 		var times []time.Duration
 		var waiters []*waiter
@@ -167,7 +167,7 @@ func TestABookingOnOneBucketCountsOnTheOthersWhenItIsDue(t *testing.T) {
 		b.take(10)
 		b.goesAt(b.waiter(10), time.Second)
 		b.refund(5)
-		require.NoError(t, b.SetRule(sluice.Must(sluice.ParseRule("token-bucket 1000/s burst=10; fixed-window 1000/s"))))
+		require.NoError(t, b.SetRule(parsed("token-bucket 1000/s burst=10; fixed-window 1000/s")))
 		assert.EqualValues(t, 5, b.peek(0).Remaining)
 	})
 }
@@ -184,17 +184,17 @@ func TestWaitPacesALeakyBucketHoweverManyWait(t *testing.T) {
 	})
 }
 
-func TestWaitersOnOtherKeysAreNotHeldUp(t *testing.T) {
+func TestWaitersOnOtherKeysAreNotDelayed(t *testing.T) {
 	inBubbles(t, bucketsOfOne, func(_ *testing.T, b bubble) {
 		b.take(1)
 		w := b.waiter(1)
-		other := bubble{b.on(conformance.Keys[1]), b.start}
+		other := bubble{b.on(conformance.OtherKey), b.start}
 		other.goesAt(other.waiter(1), 0)
 		b.goesAt(w, 100*ms)
 	})
 }
 
-func TestRefundAndResetWakeASleeper(t *testing.T) {
+func TestRefundAndResetWakeAWaiter(t *testing.T) {
 	rules := parsedRules("token-bucket 1/h", "fixed-window 1/h", "sliding-log 1/h")
 	inBubbles(t, rules, func(t *testing.T, b bubble) {
 		b.take(1)
@@ -208,7 +208,7 @@ func TestRefundAndResetWakeASleeper(t *testing.T) {
 	})
 }
 
-func TestSleepersFollowANewRule(t *testing.T) {
+func TestWaitersFollowANewRule(t *testing.T) {
 	inBubbles(t, parsedRules("token-bucket 1/s burst=2"), func(t *testing.T, b bubble) {
 		b.take(2)
 		first, second, large := b.waiter(1), b.waiter(1), b.waiter(2)
@@ -234,7 +234,7 @@ func TestSleepersFollowANewRule(t *testing.T) {
 	})
 }
 
-// lateTimers returns a clock that, like a real one, has moved on by the time that a sleeper wakes: it
+// lateTimers returns a clock that, like a real one, has moved on by the time that a waiter wakes: it
 // jumps by late whenever it is read after the bubble's time has passed.
 func lateTimers(late time.Duration) (now func() time.Time, skip func(time.Duration)) {
 	var mu sync.Mutex
@@ -257,18 +257,18 @@ func lateTimers(late time.Duration) (now func() time.Time, skip func(time.Durati
 
 func TestWaitersMakeUpForLateTimers(t *testing.T) {
 	rules := parsedRules("token-bucket 10000/s burst=1", "leaky-bucket 10000/s capacity=1", "token-bucket 10000/s burst=1; fixed-window 1000000/day")
-	forStores(t, rules, func(t *testing.T, kind storeKind, rule sluice.Rule) {
+	forStores(t, rules, func(t *testing.T, typ storeType, rule sluice.Rule) {
 		for _, goroutines := range []int{1, 2, 50} {
 			synctest.Test(t, func(t *testing.T) {
 				now, _ := lateTimers(ms)
-				store := sluice.Must(kind.build(rule, sluice.WithClock(now))).Store
+				store := sluice.Must(typ.build(rule, sluice.WithClock(now))).Store
 				start := now()
 				var served atomic.Int64
 				var wg sync.WaitGroup
 				for range goroutines {
 					wg.Go(func() {
 						for range 1000 / goroutines {
-							assert.NoError(t, store.WaitN(t.Context(), conformance.Keys[0], 1)) //nolint:testifylint // This runs in another goroutine.
+							assert.NoError(t, store.WaitN(t.Context(), conformance.MainKey, 1)) //nolint:testifylint // This runs in another goroutine.
 							assert.LessOrEqual(t, served.Add(1), 1+int64(now().Sub(start)/(100*time.Microsecond)))
 						}
 					})
@@ -299,7 +299,7 @@ func TestOnlyOversleepIsMadeUpAndOnlyToWaiters(t *testing.T) {
 	assert.Equal(t, 0, withoutSleeping(0, nothing))
 	assert.Equal(t, 5, withoutSleeping(5*ms, nothing))
 	assert.LessOrEqual(t, withoutSleeping(time.Second, nothing), 1+10, "the burst, and 10 ms at most")
-	assert.Equal(t, 1, withoutSleeping(5*ms, func(_ *sluice.Limiter, skip func(time.Duration)) { skip(time.Second) }), "idle time earns nothing")
+	assert.Equal(t, 1, withoutSleeping(5*ms, func(_ *sluice.Limiter, skip func(time.Duration)) { skip(time.Second) }), "idle time is not made up")
 	withoutSleeping(5*ms, func(l *sluice.Limiter, _ func(time.Duration)) {
 		assert.True(t, l.Allow())
 		assert.False(t, l.Allow())
@@ -320,13 +320,15 @@ func TestTenThousandWaiters(t *testing.T) {
 }
 
 func TestChangesOfRuleDoNotLetAllowStarveAWaiter(t *testing.T) {
-	rules := parsedRules("token-bucket 10/s", "token-bucket 20/2s burst=10")
-	inBubbles(t, rules[:1], func(t *testing.T, b bubble) {
+	rule, sameRate := parsed("token-bucket 10/s"), parsed("token-bucket 20/2s burst=10")
+	inBubbles(t, []sluice.Rule{rule}, func(t *testing.T, b bubble) {
+		current, next := rule, sameRate
 		b.take(10)
 		large := b.waiter(10)
-		for i := range 9 {
+		for range 9 {
 			time.Sleep(100 * ms)
-			require.NoError(t, b.SetRule(rules[(i+1)%2]))
+			require.NoError(t, b.SetRule(next))
+			current, next = next, current
 			assert.Zero(t, b.passes(10))
 		}
 		b.goesAt(large, time.Second)

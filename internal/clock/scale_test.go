@@ -65,7 +65,7 @@ func TestTheLineStaysWithTheMonotonicClock(t *testing.T) {
 	}
 }
 
-func TestTheClockHealsAfterTheCounterJumps(t *testing.T) {
+func TestTheClockRecoversAfterTheCounterJumps(t *testing.T) {
 	for _, jump := range []time.Duration{300, 400 * time.Microsecond, 3 * time.Millisecond, 100 * time.Second} {
 		for _, direction := range []float64{1, -1} {
 			m := newMachine(2.445)
@@ -83,7 +83,7 @@ func TestTheClockHealsAfterTheCounterJumps(t *testing.T) {
 	}
 }
 
-func TestTheClockHealsOnAMachineOfAnotherSpeed(t *testing.T) {
+func TestTheClockRecoversOnAMachineOfAnotherSpeed(t *testing.T) {
 	for _, gigahertz := range []float64{1.2, 4.8, 0} {
 		m := newMachine(2.4)
 		m.run(5 * time.Millisecond)
@@ -94,7 +94,7 @@ func TestTheClockHealsOnAMachineOfAnotherSpeed(t *testing.T) {
 	}
 }
 
-func TestAStalledDrawerStallsNobody(t *testing.T) {
+func TestTheClockWorksWhileTheCalibratingGoroutineIsDescheduled(t *testing.T) {
 	m := newMachine(2.445)
 	m.run(5 * time.Millisecond)
 	m.writing.Store(true)
@@ -112,7 +112,10 @@ func TestTheDefaultClockLiesBetweenTwoMonotonicReadings(t *testing.T) {
 			require.Fail(t, "the clock is off", "%v is not within %v to %v", now, before, after)
 		}
 	}
-	assert.WithinDuration(t, time.Now(), c.Origin().Add(c.Now()), time.Minute)
+
+	// The wall clock may be adjusted meanwhile, so the margin is wide.
+	before, now, after := time.Now(), c.Origin().Add(c.Now()), time.Now()
+	assert.WithinRange(t, now, before.Add(-time.Minute), after.Add(time.Minute))
 }
 
 func TestABubbleHasItsOwnTime(t *testing.T) {

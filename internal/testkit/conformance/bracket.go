@@ -13,7 +13,8 @@ import (
 
 // bracket holds one key in two models, which round for and against the caller as far as the
 // tolerance allows. A store's answer must lie between theirs; where nothing may be rounded, the two
-// are the same. Both are charged whatever the store admitted, so a close call cannot part them from it.
+// are the same. Both are charged whatever the store admitted, so they stay in step with the store even
+// where rounding decided the outcome.
 type bracket struct{ lenient, strict model.State }
 
 func newBracket(rule sluice.Rule, c Config) bracket {
@@ -78,7 +79,7 @@ func within[T cmp.Ordered](field string, got, least, most T) error {
 	return fmt.Errorf("%s is %v, want %v to %v", field, got, least, most)
 }
 
-func checkVerdict(got, lenient, strict bool) error {
+func checkAllowed(got, lenient, strict bool) error {
 	if got != lenient && got != strict {
 		return fmt.Errorf("allowed is %t, want %t", got, lenient)
 	}
@@ -91,7 +92,7 @@ func checkDecision(got sluice.Decision, before, after answers) error {
 		return within(name, field(got), longest(a.lenient, field), longest(a.strict, field))
 	}
 	errs := []error{
-		checkVerdict(got.Allowed, allowed(before.lenient), allowed(before.strict)),
+		checkAllowed(got.Allowed, allowed(before.lenient), allowed(before.strict)),
 		within("Remaining", got.Remaining, remaining(after.strict), remaining(after.lenient)),
 		span("ResetAfter", after, resetAfter),
 	}
@@ -110,12 +111,12 @@ func checkDecision(got sluice.Decision, before, after answers) error {
 func checkTightest(got sluice.Rule, a answers, tightness func(sluice.Decision) int64) error {
 	var candidates []sluice.Rule
 	for i, candidate := range a.strict {
-		beaten := false
-		for j, rival := range a.lenient {
-			order := cmp.Compare(tightness(rival), tightness(candidate))
-			beaten = beaten || order > 0 || (order == 0 && j < i)
+		looser := false
+		for j, other := range a.lenient {
+			order := cmp.Compare(tightness(other), tightness(candidate))
+			looser = looser || order > 0 || (order == 0 && j < i)
 		}
-		if !beaten {
+		if !looser {
 			candidates = append(candidates, candidate.Rule)
 		}
 	}

@@ -11,7 +11,7 @@ type Clock struct {
 	elapsed atomic.Int64
 }
 
-// NewClock returns a clock that stands at origin.
+// NewClock returns a clock that is stopped at origin.
 func NewClock(origin time.Time) *Clock { return &Clock{origin: origin} }
 
 // Now returns the time.

@@ -54,8 +54,8 @@ type Config struct {
 	ConvertsOnWrite bool
 }
 
-// Run runs the suite, as one subtest for each family of rules. It sets rapid's flags, so it must not
-// run in parallel with another property test.
+// Run runs the suite, as one subtest for each family of rules and one for contexts that have ended. It sets
+// rapid's flags, so it must not run in parallel with another property test.
 func Run(t *testing.T, config Config) {
 	t.Helper()
 	config.Resolution = cmp.Or(config.Resolution, time.Nanosecond)
@@ -64,6 +64,7 @@ func Run(t *testing.T, config Config) {
 			Check(t, cmp.Or(config.Timelines, 30), func(t *rapid.T) { config.runTimeline(t, family) })
 		})
 	}
+	t.Run("ended context", config.runEndedContext)
 }
 
 // Check is [rapid.Check] with a fixed seed and a number of checks, unless rapid's flags say otherwise.

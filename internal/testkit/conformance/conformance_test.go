@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/testkit/model"
 )
 
@@ -38,13 +39,19 @@ func (s exactStore) setRule(rule sluice.Rule) error {
 	return nil
 }
 
-func (s exactStore) Take(_ context.Context, key string, n int64) (d sluice.Decision, _ error) {
+func (s exactStore) Take(ctx context.Context, key string, n int64) (d sluice.Decision, _ error) {
+	if err := ctx.Err(); err != nil {
+		return d, err
+	}
 	s.states[key], d = s.states[key].Take(s.clock.Now(), n)
 	return d, nil
 }
 
 func (s exactStore) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
 	d, err := s.Take(ctx, key, n)
+	if !d.Allowed {
+		return d, nil, err
+	}
 	receipt := model.Receipt{At: s.clock.Now(), N: n, After: s.states[key]}
 	return d, func(context.Context) error {
 		s.states[key] = s.states[key].Undo(s.clock.Now(), receipt)
@@ -52,11 +59,17 @@ func (s exactStore) TakeWithUndo(ctx context.Context, key string, n int64) (slui
 	}, err
 }
 
-func (s exactStore) Peek(_ context.Context, key string, n int64) (sluice.Decision, error) {
+func (s exactStore) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
+	if err := ctx.Err(); err != nil {
+		return sluice.Decision{}, err
+	}
 	return s.states[key].Peek(s.clock.Now(), n), nil
 }
 
-func (s exactStore) WaitN(_ context.Context, key string, n int64) error {
+func (s exactStore) WaitN(ctx context.Context, key string, n int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	if !s.allowN(key, n) {
 		return sluice.ErrNeverFits
 	}
@@ -78,9 +91,18 @@ func (s exactStore) Reset(_ context.Context, key string) error {
 	return nil
 }
 
-// This also shows that the model's Remaining and RetryAfter agree with its own verdicts.
+// This also shows that the model's Remaining and RetryAfter agree with its own admissions and refusals.
 func TestTheExactModelLiesWithinTheBracket(t *testing.T) {
 	Run(t, Config{New: newExactStore, Tolerance: 2, AnyEra: true, Undo: true, Timelines: 5})
+}
+
+func TestEveryKindHasBoundsAndAModel(t *testing.T) {
+	for _, kind := range StatefulKinds() {
+		assert.NotPanics(t, func() { largestOf(kind) })
+	}
+	for _, kind := range spec.Kinds() {
+		assert.NotPanics(t, func() { model.New(ruleOf(spec.Spec{Kind: kind, Limit: 1, Per: time.Second})) })
+	}
 }
 
 func TestEveryFieldIsChecked(t *testing.T) {
@@ -91,7 +113,7 @@ func TestEveryFieldIsChecked(t *testing.T) {
 	for _, n := range []int64{1, 3} {
 		right, answers := b.strict.Peek(now, n), b.ask(now, n)
 		require.NoError(t, checkDecision(right, answers, answers))
-		for field, spoil := range map[string]func(*sluice.Decision){
+		for field, corrupt := range map[string]func(*sluice.Decision){
 			"allowed":    func(d *sluice.Decision) { d.Allowed = !d.Allowed },
 			"Remaining":  func(d *sluice.Decision) { d.Remaining-- },
 			"Delay":      func(d *sluice.Decision) { d.Delay++ },
@@ -100,7 +122,7 @@ func TestEveryFieldIsChecked(t *testing.T) {
 			"Rule":       func(d *sluice.Decision) { d.Rule = minute },
 		} {
 			wrong := right
-			spoil(&wrong)
+			corrupt(&wrong)
 			assert.ErrorContains(t, checkDecision(wrong, answers, answers), field)
 		}
 	}

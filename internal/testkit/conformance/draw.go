@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"math"
 	"math/big"
 	"slices"
@@ -12,7 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/testkit/model"
 )
 
-// advance reports whether the step was within the horizon, less a second for rounding and nudges.
+// advance moves the clock forward, and reports whether it did. It stays a second short of the horizon, which
+// leaves room for rounding.
 func (l *timeline) advance(step time.Duration) bool {
 	if step < 0 || step > Horizon-time.Second-l.clock.Elapsed() {
 		return false
@@ -29,34 +31,37 @@ func (l *timeline) roundUp(d time.Duration) time.Duration {
 func (l *timeline) drawStep(t *rapid.T, key string) time.Duration {
 	members := l.models[key].strict.Members(l.clock.Now(), 0)
 	member := members[rapid.IntRange(0, len(members)-1).Draw(t, "member")]
-	p := paceOf(member.Rule)
+	s := SpecOf(member.Rule)
+	per, slots, units := cmp.Or(s.Per, time.Second), int64(s.Slots), max(s.Limit, 1)
 	upTo := func(most time.Duration) time.Duration {
-		// rapid leans to small numbers, so a share is drawn and not a count of nanoseconds.
+		// rapid favours small numbers, so a share is drawn and not a count of nanoseconds.
 		return most / 97 * time.Duration(rapid.IntRange(0, 97).Draw(t, "share"))
 	}
+	// An answer changes at the end of a slot, or when one unit has been regained.
+	parts := func() int64 { return rapid.SampledFrom([]int64{slots, units}).Draw(t, "parts") }
 	var step time.Duration
 	switch rapid.IntRange(0, 11).Draw(t, "step") {
 	case 0, 1:
-		step = upTo(p.per)
+		step = upTo(per)
 	case 2, 3:
-		step = untilBoundary(l.clock.Now(), p)
+		step = untilBoundary(l.clock.Now(), per, parts())
 	case 4, 5:
-		step = p.per / time.Duration(p.steps) * time.Duration(rapid.IntRange(1, 3).Draw(t, "intervals"))
+		step = per / time.Duration(parts()) * time.Duration(rapid.IntRange(1, 3).Draw(t, "intervals"))
 	case 6:
 		step = upTo(member.ResetAfter)
 	case 7:
 		step = member.ResetAfter
 	case 8:
-		step = p.per * time.Duration(rapid.IntRange(1, 3).Draw(t, "periods"))
+		step = per * time.Duration(rapid.IntRange(1, 3).Draw(t, "periods"))
 	case 9:
 		step = upTo(Horizon - time.Second - l.clock.Elapsed())
 	}
-	return step + l.config.Resolution*time.Duration(rapid.IntRange(-2, 2).Draw(t, "nudge"))
+	return step + l.config.Resolution*time.Duration(rapid.IntRange(-2, 2).Draw(t, "offset"))
 }
 
-// untilBoundary returns the time to the next multiple of Per/steps in Unix time, rounded down.
-func untilBoundary(now time.Time, p pace) time.Duration {
-	per, steps := big.NewInt(int64(p.per)), big.NewInt(p.steps)
+// untilBoundary returns the time to the next multiple of period/parts in Unix time, rounded down.
+func untilBoundary(now time.Time, period time.Duration, parts int64) time.Duration {
+	per, steps := big.NewInt(int64(period)), big.NewInt(parts)
 	x := big.NewInt(now.Unix())
 	x.Mul(x, big.NewInt(int64(time.Second))).Add(x, big.NewInt(int64(now.Nanosecond())))
 	x.Mul(x, steps).Mod(x, per)
@@ -83,12 +88,10 @@ func (l *timeline) drawCost(t *rapid.T, key string) int64 {
 // covered by the tolerance, but a charge could rightly fall in either slot, a whole slot apart.
 func (l *timeline) leaveRoundedBoundary(rule sluice.Rule) {
 	near := func(member sluice.Rule) bool {
-		_, slotted := member.(sluice.SlidingWindow)
-		p, tolerance := paceOf(member), l.config.Tolerance
-		return slotted && p.per%(time.Duration(p.steps)*l.config.Resolution) != 0 &&
-			untilBoundary(l.clock.Now().Add(-tolerance), p) < 2*tolerance
+		s, tolerance := SpecOf(member), l.config.Tolerance
+		return hasRoundedSlots(s, l.config.Resolution) && untilBoundary(l.clock.Now().Add(-tolerance), s.Per, int64(s.Slots)) < 2*tolerance
 	}
-	for slices.ContainsFunc(model.Leaves(rule), near) {
+	for slices.ContainsFunc(model.MembersOf(rule), near) {
 		l.clock.Advance(l.config.Resolution)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/testkit/model"
 )
 
@@ -13,54 +14,25 @@ const (
 	day  = 24 * time.Hour
 	year = 365*day + 6*time.Hour
 
-	// A slot that is no whole number of clock steps is at least this many, so that a timeline can
-	// keep clear of its boundaries.
+	// A slot that is not a whole number of clock steps is at least this many steps long, so that a
+	// timeline can avoid its boundaries.
 	minRoundedSlot = 32
 
 	// Horizon is how long every accepted rule must work for.
 	Horizon = 25 * year
 )
 
-// SixRules returns each algorithm at one rate, with its defaults.
-func SixRules(limit int64, per time.Duration) []sluice.Rule {
-	return []sluice.Rule{
-		sluice.TokenBucket{Limit: limit, Per: per},
-		sluice.LeakyBucket{Limit: limit, Per: per},
-		sluice.FixedWindow{Limit: limit, Per: per},
-		sluice.SlidingWindow{Limit: limit, Per: per},
-		sluice.SlidingLog{Limit: limit, Per: per},
-		sluice.WeightedWindow{Limit: limit, Per: per},
-	}
-}
-
-// BoundRules returns the extreme rules that every store must accept.
-func BoundRules() []sluice.Rule {
-	rules := append(SixRules(1, 366*day), SixRules(10, time.Millisecond)...)
-	rules = append(rules, SixRules(1e10, time.Second)[:3]...)
-	rules = append(rules, SixRules(1e12, day)[:3]...)
-	rules = append(rules, SixRules(999_999_999_989, day)[:3]...)
-	return append(rules,
-		sluice.SlidingWindow{Limit: 1e9, Per: time.Second},
-		sluice.SlidingWindow{Limit: 1e9, Per: day},
-		sluice.SlidingWindow{Limit: 1e7, Per: time.Second, Slots: 1000},
-		sluice.WeightedWindow{Limit: 1e9, Per: time.Second},
-		sluice.WeightedWindow{Limit: 1e9, Per: day},
-		sluice.SlidingLog{Limit: 10_000, Per: time.Minute},
-	)
-}
-
+// family is the rules that one subtest draws from.
 type family struct {
 	name       string
 	rules      *rapid.Generator[sluice.Rule]
 	mustAccept bool
 }
 
-var kindNames = []string{"TokenBucket", "LeakyBucket", "FixedWindow", "SlidingWindow", "SlidingLog", "WeightedWindow"}
-
 func families(resolution time.Duration) []family {
 	var list []family
-	for kind, name := range kindNames {
-		list = append(list, family{name: name, rules: rulesOfKind(kind, resolution)})
+	for _, kind := range StatefulKinds() {
+		list = append(list, family{name: kind.Name, rules: rulesOfKind(kind, resolution)})
 	}
 	return append(list,
 		family{name: "All", rules: alls(resolution)},
@@ -71,12 +43,12 @@ func families(resolution time.Duration) []family {
 
 // Rules generates rules of every type, from tiny to somewhat past what stores accept.
 func Rules(resolution time.Duration) *rapid.Generator[sluice.Rule] {
-	return rapid.OneOf(leaves(resolution), leaves(resolution), alls(resolution))
+	return rapid.OneOf(members(resolution), members(resolution), alls(resolution))
 }
 
-func leaves(resolution time.Duration) *rapid.Generator[sluice.Rule] {
+func members(resolution time.Duration) *rapid.Generator[sluice.Rule] {
 	var kinds []*rapid.Generator[sluice.Rule]
-	for kind := range kindNames {
+	for _, kind := range StatefulKinds() {
 		kinds = append(kinds, rulesOfKind(kind, resolution))
 	}
 	return rapid.OneOf(append(kinds, rapid.SampledFrom([]sluice.Rule{sluice.Unlimited{}, sluice.Blocked{}}))...)
@@ -84,7 +56,7 @@ func leaves(resolution time.Duration) *rapid.Generator[sluice.Rule] {
 
 func alls(resolution time.Duration) *rapid.Generator[sluice.Rule] {
 	return rapid.Custom(func(t *rapid.T) sluice.Rule {
-		all := sluice.All(rapid.SliceOfN(leaves(resolution), 1, 4).Draw(t, "members"))
+		all := sluice.All(rapid.SliceOfN(members(resolution), 1, 4).Draw(t, "members"))
 		if len(all) > 2 && rapid.Bool().Draw(t, "nested") {
 			return sluice.All{all[0], all[1:]}
 		}
@@ -92,13 +64,13 @@ func alls(resolution time.Duration) *rapid.Generator[sluice.Rule] {
 	})
 }
 
-// counts leans to small numbers, whose limits a short timeline can reach, and to awkward ones.
+// counts favours small limits, which a short timeline can reach, and limits that divide a period unevenly.
 func counts(most int64) *rapid.Generator[int64] {
-	awkward := rapid.SampledFrom([]int64{60, 100, 1000, 1001, 65_535, 1e6, 3e8, 1e9, 1e9 + 1, 1e10, 1e12})
+	notable := rapid.SampledFrom([]int64{60, 100, 1000, 1001, 65_535, 1e6, 3e8, 1e9, 1e9 + 1, 1e10, 1e12})
 	return rapid.OneOf(
 		rapid.Int64Range(1, 12),
 		rapid.Int64Range(1, 12),
-		rapid.Map(awkward, func(n int64) int64 { return min(n, most) }),
+		rapid.Map(notable, func(n int64) int64 { return min(n, most) }),
 		rapid.Int64Range(1, most),
 	)
 }
@@ -114,95 +86,47 @@ func periods(resolution time.Duration) *rapid.Generator[time.Duration] {
 	return rapid.OneOf(usual, usual, odd, usual, odd, tiny)
 }
 
-func rulesOfKind(kind int, resolution time.Duration) *rapid.Generator[sluice.Rule] {
-	mostLimit := []int64{1e12, 1e12, 1e12, 1e9, 10_000, 1e9}[kind]
+func rulesOfKind(kind *spec.Kind, resolution time.Duration) *rapid.Generator[sluice.Rule] {
+	limits := counts(maxLimit(kind))
 	return rapid.Custom(func(t *rapid.T) sluice.Rule {
-		limit, per := counts(mostLimit).Draw(t, "limit"), periods(resolution).Draw(t, "per")
-		sizes := rapid.OneOf(rapid.Just[int64](0), rapid.Int64Range(1, 12), rapid.Int64Range(1, 3*limit))
-		switch rule := SixRules(limit, per)[kind].(type) {
-		case sluice.TokenBucket:
-			rule.Burst = sizes.Draw(t, "burst")
-			return rule
-		case sluice.LeakyBucket:
-			rule.Capacity = sizes.Draw(t, "capacity")
-			return rule
-		case sluice.SlidingWindow:
-			rule.Slots = rapid.OneOf(rapid.IntRange(0, 7), rapid.IntRange(0, 1000)).Draw(t, "slots")
-			if p := paceOf(rule); per < minRoundedSlot*resolution*time.Duration(p.steps) && per%(resolution*time.Duration(p.steps)) != 0 {
-				rule.Slots = 1
+		s := spec.Spec{Kind: kind, Limit: limits.Draw(t, "limit"), Per: periods(resolution).Draw(t, "per")}
+		switch {
+		case kind.Bucket:
+			s.Capacity = rapid.OneOf(rapid.Just[int64](0), rapid.Int64Range(1, 12), rapid.Int64Range(1, 3*s.Limit)).Draw(t, kind.Option)
+		case hasSlots(kind):
+			s.Slots = rapid.OneOf(rapid.IntRange(0, 7), rapid.IntRange(0, 1000)).Draw(t, kind.Option)
+			if full := s.WithDefaults(); hasRoundedSlots(full, resolution) && s.Per < minRoundedSlot*resolution*time.Duration(full.Slots) {
+				s.Slots = 1
 			}
-			return rule
-		default:
-			return rule
 		}
+		return ruleOf(s)
 	})
 }
 
-// successors generates what a rule is changed to: mostly a relative, since those inherit most.
+func hasSlots(kind *spec.Kind) bool { return kind.DefaultSlots > 0 }
+
+// hasRoundedSlots reports whether a slot is not a whole number of clock steps.
+func hasRoundedSlots(s spec.Spec, resolution time.Duration) bool {
+	return hasSlots(s.Kind) && s.Per%(resolution*time.Duration(s.Slots)) != 0
+}
+
+// successors generates what a rule is changed to. It favours the same rule with one Limit changed, since
+// that inherits the most state.
 func successors(rule sluice.Rule, resolution time.Duration) *rapid.Generator[sluice.Rule] {
-	relative := rapid.Custom(func(t *rapid.T) sluice.Rule {
-		members := rapid.Permutation(model.Leaves(rule)).Draw(t, "order")
+	similar := rapid.Custom(func(t *rapid.T) sluice.Rule {
+		members := rapid.Permutation(model.MembersOf(rule)).Draw(t, "order")
 		i := rapid.IntRange(0, len(members)-1).Draw(t, "member")
-		members[i] = withLimit(members[i], rapid.Int64Range(1, 2*min(model.Capacity(members[i]), 1e12)+1).Draw(t, "limit"))
+		if kind := SpecOf(members[i]).Kind; !kind.Stateless() {
+			most := maxLimit(kind)
+			limit := rapid.Int64Range(1, 2*min(model.Capacity(members[i]), most)+1).Draw(t, "limit")
+			members[i] = Edit(members[i], func(s *spec.Spec) { s.Limit = min(limit, most) })
+		}
 		if len(members) == 1 {
 			return members[0]
 		}
 		return sluice.All(members)
 	})
-	return rapid.OneOf(relative, Rules(resolution), rapid.Just(rule))
-}
-
-func withLimit(rule sluice.Rule, limit int64) sluice.Rule {
-	switch r := rule.(type) {
-	case sluice.TokenBucket:
-		r.Limit = limit
-		return r
-	case sluice.LeakyBucket:
-		r.Limit = limit
-		return r
-	case sluice.FixedWindow:
-		r.Limit = limit
-		return r
-	case sluice.SlidingWindow:
-		r.Limit = limit
-		return r
-	case sluice.SlidingLog:
-		r.Limit = min(limit, 10_000)
-		return r
-	case sluice.WeightedWindow:
-		r.Limit = limit
-		return r
-	}
-	return rule
-}
-
-// pace is what a timeline needs to know of a member, to pick telling times and costs.
-type pace struct {
-	limit    int64
-	per      time.Duration
-	steps    int64 // slots in a period, or for a bucket units
-	isBucket bool
-}
-
-func paceOf(rule sluice.Rule) pace {
-	switch r := rule.(type) {
-	case sluice.TokenBucket:
-		return pace{r.Limit, r.Per, r.Limit, true}
-	case sluice.LeakyBucket:
-		return pace{r.Limit, r.Per, r.Limit, true}
-	case sluice.FixedWindow:
-		return pace{r.Limit, r.Per, 1, false}
-	case sluice.SlidingWindow:
-		if r.Slots == 0 {
-			r.Slots = 10
-		}
-		return pace{r.Limit, r.Per, int64(r.Slots), false}
-	case sluice.SlidingLog:
-		return pace{r.Limit, r.Per, r.Limit, false}
-	case sluice.WeightedWindow:
-		return pace{r.Limit, r.Per, 1, false}
-	}
-	return pace{1, time.Second, 1, false}
+	return rapid.OneOf(similar, Rules(resolution), rapid.Just(rule))
 }
 
 func origins(c Config) *rapid.Generator[time.Time] {

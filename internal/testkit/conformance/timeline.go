@@ -17,8 +17,14 @@ import (
 	"github.com/sluice/sluice/internal/testkit/model"
 )
 
-// Keys are the keys of every timeline. The first is drawn most often, so that its history runs deep.
-var Keys = []string{"a", "", "x{y}z"}
+// Two of the [Keys]. MainKey is drawn most often, so that it gets a long history.
+const (
+	MainKey  = "a"
+	OtherKey = ""
+)
+
+// Keys are the keys of every timeline.
+var Keys = []string{MainKey, OtherKey, "x{y}z"}
 
 // timeline is one store and its models, moved along together.
 type timeline struct {
@@ -108,7 +114,7 @@ func (l *timeline) peekEveryKey(t *rapid.T) {
 	}
 }
 
-// retry holds a store to its own word, with no tolerance: Remaining is all that passes, and a
+// retry checks a store against its own answers, with no tolerance: exactly Remaining units pass, and a
 // refused request passes after RetryAfter and no sooner.
 func (l *timeline) retry(t *rapid.T, key string) {
 	n := l.drawCost(t, key)
@@ -138,7 +144,7 @@ func (l *timeline) allow(t *rapid.T, key string) {
 	}
 	l.tell("AllowN(%q, %d) = %t", key, n, got)
 	before := l.models[key].ask(l.clock.Now(), n)
-	require.NoError(t, checkVerdict(got, immediate(before.lenient), immediate(before.strict)))
+	require.NoError(t, checkAllowed(got, immediate(before.lenient), immediate(before.strict)))
 	if got {
 		l.models[key].charge(l.clock.Now(), n)
 		l.wrote(key, n)
@@ -188,12 +194,12 @@ func (l *timeline) charge(t *rapid.T, key string) {
 	l.peek(t, key, 1)
 }
 
-// maySaturate reports whether a bucket owes more than a year's refill, past which debt is not exact.
+// maySaturate reports whether a bucket is in debt by more than a year's refill, past which debt is not exact.
 func maySaturate(members []sluice.Decision) bool {
 	for _, d := range members {
-		p := paceOf(d.Rule)
-		fill := float64(model.Capacity(d.Rule)) * float64(p.per) / float64(p.limit)
-		if p.isBucket && (d.ResetAfter == sluice.Never || float64(d.ResetAfter) > fill+float64(364*day)) {
+		s := SpecOf(d.Rule)
+		fill := float64(s.Capacity) * float64(s.Per) / float64(s.Limit)
+		if s.Kind.Bucket && (d.ResetAfter == sluice.Never || float64(d.ResetAfter) > fill+float64(364*day)) {
 			return true
 		}
 	}
@@ -232,8 +238,8 @@ func (l *timeline) setRule(t *rapid.T, _ string) {
 			b.apply(func(s model.State) model.State { return s.SetRule(l.clock.Now(), rule) })
 		}
 	}
-	// Looking at once would hide a store that carries a key over only when it is next used.
-	if rapid.Bool().Draw(t, "looks") {
+	// Always peeking at once would hide a store that carries a key over only when it is next used.
+	if rapid.Bool().Draw(t, "peeks") {
 		l.peekEveryKey(t)
 	}
 }
@@ -264,7 +270,7 @@ func statefulMembers(rule sluice.Rule) (specs []spec.Spec) {
 	return specs
 }
 
-// undo takes, lets time and other takes go by, and takes the first one back.
+// undo makes a charge, moves the clock or makes other charges, and then undoes the first.
 func (l *timeline) undo(t *rapid.T, key string) {
 	n, at, b := l.drawCost(t, key), l.clock.Now(), l.models[key]
 	got, undo, err := sluice.TakeWithUndo(t.Context(), l.subject.Store, key, n)

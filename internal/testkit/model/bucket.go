@@ -38,7 +38,7 @@ func (b bucket) holding(t, used number) meter {
 func (b bucket) charge(t number, n int64) meter { return b.holding(t, b.used(t).add(integer(n))) }
 func (b bucket) refund(t number, n int64) meter { return b.lowered(t, integer(n)) }
 
-// lowered leaves a bucket that is empty at t as it is: a racing caller may yet judge it a little earlier.
+// lowered leaves a bucket that is empty at t as it is: a racing caller may still decide at a slightly earlier time.
 func (b bucket) lowered(t, units number) meter {
 	if b.emptyAt != nil {
 		b.emptyAt = new(b.emptyAt.sub(units.mul(b.interval).atMost(b.backlog(t))))

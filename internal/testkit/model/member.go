@@ -11,7 +11,7 @@ import (
 
 const defaultSlots = 10
 
-// A meter is an immutable record of what is used under one rule. Left alone, that never rises.
+// A meter is an immutable record of what is used under one rule. Only a charge raises that.
 type meter interface {
 	capacity() int64
 	used(t number) number
@@ -19,12 +19,12 @@ type meter interface {
 	until(t number, level int64) time.Duration
 	charge(t number, n int64) meter
 	refund(t number, n int64) meter
-	// undo takes back a charge of n, made at the given time, which left the meter after. The
-	// instants that it compares may be off by skew.
+	// undo takes back a charge of n that was made at the time at. After is the meter just after that
+	// charge. The instants that it compares may be off by skew.
 	undo(t, at, skew number, n int64, after meter) meter
 	// holding returns this new meter with an amount charged at t.
 	holding(t, used number) meter
-	// whole reports whether a unit can come free only at a multiple of resolution.
+	// whole reports whether a unit can be regained only at a multiple of resolution.
 	whole(resolution time.Duration) bool
 	equal(other meter) bool
 }
@@ -52,14 +52,18 @@ func newMember(rule sluice.Rule) member {
 	case sluice.Unlimited, sluice.Blocked:
 		return member{rule: r}
 	}
-	panic(fmt.Sprintf("model: %T is not a rule", rule))
+	panic(missing(rule, "newMember"))
+}
+
+func missing(rule sluice.Rule, function string) string {
+	return fmt.Sprintf("model: %T has no model: add it to %s", rule, function)
 }
 
 // Capacity returns the largest request that a rule can ever pass.
 func Capacity(rule sluice.Rule) int64 {
 	capacity := int64(math.MaxInt64)
-	for _, leaf := range Leaves(rule) {
-		capacity = min(capacity, newMember(leaf).capacity())
+	for _, member := range MembersOf(rule) {
+		capacity = min(capacity, newMember(member).capacity())
 	}
 	return capacity
 }

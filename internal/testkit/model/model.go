@@ -2,7 +2,7 @@
 // manual, in rational numbers that cannot round or overflow, and shares no code with the limiters.
 //
 // A [State] is an immutable value: assignment clones it, and a verb that charges returns a new one.
-// Every verb takes the time, and one that charges nothing leaves no trace of that time.
+// Every verb takes the time, and one that charges nothing does not record that time.
 package model
 
 import (
@@ -19,8 +19,8 @@ type State struct {
 	skew    Skew
 }
 
-// Skew makes a State err on purpose, so that two of them bracket a store that may round. A member
-// whose instants are not all multiples of Resolution is read as it will stand By later: a positive
+// Skew makes a State inexact on purpose, so that two of them bound a store that may round. A member
+// whose instants are not all multiples of Resolution is read as it will be By later: a positive
 // By is lenient, a negative one strict. Other members stay exact.
 type Skew struct{ By, Resolution time.Duration }
 
@@ -30,23 +30,23 @@ func New(rule sluice.Rule) State { return NewSkewed(rule, Skew{Resolution: time.
 // NewSkewed is [New] with a [Skew].
 func NewSkewed(rule sluice.Rule, skew Skew) State {
 	s := State{skew: skew}
-	for _, leaf := range Leaves(rule) {
-		s.members = append(s.members, newMember(leaf))
+	for _, member := range MembersOf(rule) {
+		s.members = append(s.members, newMember(member))
 	}
 	return s
 }
 
-// Leaves returns the members of an All, flattened, or else the rule alone.
-func Leaves(rule sluice.Rule) []sluice.Rule {
+// MembersOf returns the members of an All, flattened, or else the rule alone.
+func MembersOf(rule sluice.Rule) []sluice.Rule {
 	all, ok := rule.(sluice.All)
 	if !ok {
 		return []sluice.Rule{rule}
 	}
-	var leaves []sluice.Rule
+	var members []sluice.Rule
 	for _, member := range all {
-		leaves = append(leaves, Leaves(member)...)
+		members = append(members, MembersOf(member)...)
 	}
-	return leaves
+	return members
 }
 
 // Equal reports whether two states have the same rules and hold the same charges.
@@ -148,7 +148,7 @@ type Receipt struct {
 	After State
 }
 
-// Undo gives back what one charge still holds. The rule must not have changed since.
+// Undo gives back the part of one charge that still counts. The rule must not have changed since.
 func (s State) Undo(now time.Time, charge Receipt) State {
 	return s.with(func(i int, m member) meter {
 		return m.meter.undo(instant(now), instant(charge.At), s.skew.read(m, zero), charge.N, charge.After.members[i].meter)

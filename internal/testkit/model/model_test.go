@@ -83,7 +83,7 @@ func TestFractionsPassBetweenBucketsAndRoundUpIntoWindows(t *testing.T) {
 	assert.Equal(t, time.Second, s.SetRule(now, sluice.TokenBucket{Limit: 2, Per: time.Second}).Peek(now, 1).ResetAfter)
 }
 
-func TestUndoGivesBackOnlyWhatTheChargeStillHolds(t *testing.T) {
+func TestUndoGivesBackOnlyThePartThatStillCounts(t *testing.T) {
 	// 4 are charged at 900 ms, 3 at 1,000 ms, and then the 4 are undone.
 	for rule, want := range map[sluice.Rule]int64{
 		sluice.TokenBucket{Limit: 10, Per: time.Second}:   7,

@@ -7,11 +7,11 @@ import (
 	"github.com/sluice/sluice"
 )
 
-// likeness ranks an old member as the one that a new member inherits from.
-type likeness int
+// similarity ranks an old member as the one that a new member inherits from.
+type similarity int
 
 const (
-	unlike likeness = iota
+	otherKind similarity = iota
 	sameKind
 	sameShape // kind, Per and Slots
 	identical
@@ -20,45 +20,45 @@ const (
 // SetRule carries what is used over to another rule.
 func (s State) SetRule(now time.Time, rule sluice.Rule) State {
 	t := instant(now)
-	return NewSkewed(rule, s.skew).with(func(_ int, heir member) meter {
-		old, like, used := s.bestMatch(t, heir)
+	return NewSkewed(rule, s.skew).with(func(_ int, successor member) meter {
+		old, rank, used := s.bestMatch(t, successor)
 		oldWindow, isWindow := old.meter.(window)
 		switch {
-		case like == identical:
+		case rank == identical:
 			return old.meter
-		case like == sameShape && isWindow:
+		case rank == sameShape && isWindow:
 			if oldWindow.kind == sliding {
 				oldWindow = oldWindow.keepNewest(t)
 			}
-			oldWindow.limit = heir.capacity()
+			oldWindow.limit = successor.capacity()
 			return oldWindow.keepNewest(t)
 		}
-		return heir.meter.holding(t, used.atMost(integer(heir.capacity())))
+		return successor.meter.holding(t, used.atMost(integer(successor.capacity())))
 	})
 }
 
-// bestMatch returns the member most like heir: of several, the most used, and then the first.
-func (s State) bestMatch(t number, heir member) (best member, like likeness, used number) {
+// bestMatch returns the member most like successor: of several, the most used, and then the first.
+func (s State) bestMatch(t number, successor member) (best member, rank similarity, used number) {
 	for i, old := range s.members {
-		l, at := compare(old, heir), s.skew.read(old, t)
+		l, at := compare(old, successor), s.skew.read(old, t)
 		u := old.used(at)
 		// However far it was overcharged, a SlidingWindow passes on only its newest Limit units.
 		if w, ok := old.meter.(window); ok && w.kind == sliding {
 			u = u.atMost(integer(w.limit))
 		}
-		if i == 0 || l > like || (l == like && used.less(u)) {
-			best, like, used = old, l, u
+		if i == 0 || l > rank || (l == rank && used.less(u)) {
+			best, rank, used = old, l, u
 		}
 	}
-	return best, like, used
+	return best, rank, used
 }
 
-func compare(a, b member) likeness {
+func compare(a, b member) similarity {
 	switch {
 	case a.rule == b.rule:
 		return identical
 	case reflect.TypeOf(a.rule) != reflect.TypeOf(b.rule):
-		return unlike
+		return otherKind
 	case shapeOf(a) == shapeOf(b):
 		return sameShape
 	}

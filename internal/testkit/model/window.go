@@ -21,8 +21,8 @@ type shape struct {
 	slots int
 }
 
-// window is the four counting rules. They differ in when a charge expires, and in that a
-// WeightedWindow's charge fades through its last Per.
+// window is every rule that is not a bucket. They differ in when a charge expires, and in that a
+// WeightedWindow's charge counts for less and less through its last Per.
 type window struct {
 	shape
 	limit   int64
@@ -63,7 +63,7 @@ func (w window) live(t number) []entry {
 	return slices.DeleteFunc(slices.Clone(w.entries), func(e entry) bool { return !t.less(e.expires) })
 }
 
-// current returns the expiry of the slot that is current at t. A window never turns back.
+// current returns the expiry of the slot that is current at t. It is never earlier than a slot already charged.
 func (w window) current(t number) number {
 	if len(w.entries) == 0 {
 		return w.expiry(t)
@@ -98,14 +98,19 @@ func (w window) until(t number, level int64) time.Duration {
 
 func (w window) charge(t number, n int64) meter {
 	current := w.current(t)
-	w.entries = w.live(t)
+	if w.kind == log {
+		// A log keeps its newest units even after they expire. They count again if the clock steps back.
+		w.entries = slices.Clone(w.entries)
+	} else {
+		w.entries = w.live(t)
+	}
 	if len(w.entries) == 0 || w.entries[len(w.entries)-1].expires.less(current) {
 		w.entries = append(w.entries, entry{expires: current})
 	}
 	newest := &w.entries[len(w.entries)-1]
 	newest.n += min(n, w.limit-newest.n)
 	if w.kind == log {
-		return w.keepNewest(t)
+		return w.cutToLimit(t)
 	}
 	return w
 }
@@ -117,10 +122,15 @@ func (w window) holding(t, used number) meter {
 	return w.charge(t, used.roundedUp())
 }
 
-// keepNewest cuts the oldest units until what is used is within the limit. Of an entry that is
-// fading, it keeps the count that fills the limit, rounded up.
+// keepNewest keeps the newest units that count at t, up to the limit.
 func (w window) keepNewest(t number) window {
 	w.entries = w.live(t)
+	return w.cutToLimit(t)
+}
+
+// cutToLimit cuts the oldest units, in place, until the rest are within the limit. Of an entry that counts
+// only in part, it keeps the count that fills the limit, rounded up.
+func (w window) cutToLimit(t number) window {
 	room := w.limit
 	for i, e := range slices.Backward(w.entries) {
 		w.entries[i].n = min(e.n, integer(room).div(w.weight(t, e)).roundedUp())

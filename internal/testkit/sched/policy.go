@@ -6,32 +6,33 @@ import (
 )
 
 // Random returns a seeded policy. Most faults need one worker to stall at just the wrong step while
-// others do a great deal, so it runs a worker in spurts, and now and then benches one for a long time.
+// others do a great deal. So it runs a worker for several steps in a row, and now and then suspends one for
+// a long time.
 func Random(seed uint64) Policy {
 	random := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // a schedule must repeat
-	spurt := 2 << random.IntN(4)
-	current, benched, benchedFor := 0, -1, 0
+	meanRun := 2 << random.IntN(4)
+	current, suspended, suspendedFor := 0, -1, 0
 	return func(workers []Status) int {
-		if benchedFor--; benchedFor < 0 {
-			benched = -1
+		if suspendedFor--; suspendedFor < 0 {
+			suspended = -1
 		}
-		if workers[current] == Ready && random.IntN(spurt) > 0 {
+		if workers[current] == Ready && random.IntN(meanRun) > 0 {
 			return current
 		}
-		if benched < 0 && random.IntN(3) == 0 {
-			benched, benchedFor = current, random.IntN(200)
+		if suspended < 0 && random.IntN(3) == 0 {
+			suspended, suspendedFor = current, random.IntN(200)
 		}
-		ready := readyExcept(workers, benched)
+		ready := readyExcept(workers, suspended)
 		if len(ready) == 0 {
-			ready = []int{benched}
+			ready = []int{suspended}
 		}
 		current = ready[random.IntN(len(ready))]
 		return current
 	}
 }
 
-// Parking runs worker 0 for Steps steps, and parks it there while the others take turns to run to
-// their end. Then, or once they prove unable to, it lets every worker finish.
+// Parking runs worker 0 for Steps steps, and parks it there while the others run to their end,
+// step by step in rotation. After that, or once they prove unable to finish, it lets every worker finish.
 type Parking struct {
 	Steps int
 

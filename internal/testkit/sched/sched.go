@@ -2,7 +2,7 @@
 // a test can force interleavings that two cores would seldom meet, and repeat them from a seed.
 //
 // A step ends at the next call of [Scheduler.Yield], or where the goroutine blocks, as on a mutex
-// that a paused one holds. The runtime tells of that only in its stack dump, so that is what is read.
+// that a paused one holds. The runtime reports blocking only in its stack dump, so the scheduler reads that.
 package sched
 
 import (
@@ -17,7 +17,7 @@ import (
 	"time"
 )
 
-// Status is where a worker stands between two steps.
+// Status is a worker's state between two steps.
 type Status int32
 
 // A worker is in one of these states whenever a [Policy] is asked.
@@ -105,7 +105,7 @@ var nestReturn = func() uintptr {
 	return pc[0]
 }()
 
-// Run runs each function as a worker until all have returned. It holds the process to one core
+// Run runs each function as a worker until all have returned. It limits the process to one core
 // meanwhile, so that a worker that another wakes does not run beside it.
 func (s *Scheduler) Run(policy Policy, work ...func()) error {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
@@ -113,7 +113,7 @@ func (s *Scheduler) Run(policy Policy, work ...func()) error {
 		s.start(i, f)
 	}
 	for range maxSteps {
-		statuses, err := s.settle()
+		statuses, err := s.awaitPause()
 		switch {
 		case err != nil:
 			return err
@@ -145,8 +145,8 @@ func (s *Scheduler) start(index int, f func()) {
 	<-registered
 }
 
-// settle waits until no worker can move by itself.
-func (s *Scheduler) settle() ([]Status, error) {
+// awaitPause waits until every worker is paused, blocked or done.
+func (s *Scheduler) awaitPause() ([]Status, error) {
 	for start := time.Now(); time.Since(start) < stepTimeout; {
 		runtime.Gosched()
 		statuses := s.statuses()

@@ -1,4 +1,4 @@
-package sluice_test
+package soak
 
 import (
 	"context"
@@ -24,9 +24,11 @@ var soakFor = flag.Duration("soak", 0, "run TestSoak for this long")
 
 const soakBurst, soakRate = 50, 2000
 
+var firstRule = sluice.TokenBucket{Limit: soakRate, Per: time.Second, Burst: soakBurst}
+
 // The hot key's rules have one Burst, so that no change between them grants anything.
 var soakRules = []sluice.Rule{
-	sluice.TokenBucket{Limit: soakRate, Per: time.Second, Burst: soakBurst},
+	firstRule,
 	sluice.TokenBucket{Limit: soakRate / 3, Per: time.Second, Burst: soakBurst},
 	sluice.LeakyBucket{Limit: soakRate / 2, Per: time.Second, Capacity: soakBurst},
 }
@@ -45,14 +47,13 @@ func (s *soak) repeat(pause time.Duration, f func()) {
 	})
 }
 
-// load puts a store under takers, impatient waiters, changes of rule and, if it has keys, a churn of
-// them. It returns the count of units that its hot key has passed.
-func (s *soak) load(t *testing.T, store builtStore, changes []sluice.Rule) *atomic.Int64 {
+// load keeps a store busy with calls of Take, waits that are often cancelled, changes of rule and, if it has
+// keys, one-off keys. It returns the count of units that its hot key has passed.
+func (s *soak) load(t *testing.T, store store, changes []sluice.Rule) *atomic.Int64 {
 	passed := new(atomic.Int64)
-	hot := conformance.Keys[0]
 	s.repeat(time.Millisecond, func() {
 		for range 5 {
-			if d, err := store.Store.Take(context.Background(), hot, 1); assert.NoError(t, err) && d.Allowed {
+			if d, err := store.take(hotKey); assert.NoError(t, err) && d.Allowed {
 				passed.Add(1)
 			}
 		}
@@ -63,18 +64,18 @@ func (s *soak) load(t *testing.T, store builtStore, changes []sluice.Rule) *atom
 			defer cancel()
 			defer time.AfterFunc(rand.N(50*time.Millisecond), cancel).Stop()
 			n := 1 + rand.Int64N(5)
-			if err := store.Store.WaitN(ctx, hot, n); err == nil {
+			if err := store.waitN(ctx, n); err == nil {
 				passed.Add(n)
 			} else {
 				assert.ErrorIs(t, err, context.Canceled)
 			}
 		})
 	}
-	s.repeat(200*time.Millisecond, func() { assert.NoError(t, store.SetRule(changes[rand.IntN(len(changes))])) })
-	if store.Stats != nil {
+	s.repeat(200*time.Millisecond, func() { assert.NoError(t, store.setRule(changes[rand.IntN(len(changes))])) })
+	if store.hasKeys {
 		s.repeat(10*time.Millisecond, func() {
 			for range 100 {
-				_, err := store.Store.Take(context.Background(), strconv.FormatUint(rand.Uint64(), 36), 1)
+				_, err := store.take(strconv.FormatUint(rand.Uint64(), 36))
 				assert.NoError(t, err)
 			}
 		})
@@ -85,7 +86,7 @@ func (s *soak) load(t *testing.T, store builtStore, changes []sluice.Rule) *atom
 // watchClock returns the furthest that the default clock has been from the monotonic one.
 func (s *soak) watchClock() *atomic.Int64 {
 	worst, c := new(atomic.Int64), clock.New(nil)
-	// The two count from different origins. Of many tries, the quickest places one on the other.
+	// The two count from different origins. The quickest of many pairs of readings gives the offset.
 	start, offset := time.Now(), time.Duration(0)
 	for range 10_000 {
 		offset = max(offset, c.Now()-time.Since(start))
@@ -99,6 +100,14 @@ func (s *soak) watchClock() *atomic.Int64 {
 	return worst
 }
 
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
 func TestSoak(t *testing.T) {
 	if *soakFor == 0 {
 		t.Skip("run it with make soak")
@@ -108,15 +117,12 @@ func TestSoak(t *testing.T) {
 	s, idleGoroutines, start := &soak{ctx: ctx}, runtime.NumGoroutine(), time.Now()
 
 	passed := map[string]*atomic.Int64{}
-	for _, kind := range storeKinds {
-		var opts []sluice.Option
-		if kind.name != limiterKind.name {
-			opts = append(opts, sluice.WithMaxKeys(50_000))
-		}
-		passed[kind.name] = s.load(t, sluice.Must(kind.build(soakRules[0], opts...)), soakRules)
-	}
-	// The windows keep no one promise across changes; they are here for the heap and the goroutines.
-	s.load(t, sluice.Must(keyedKind.build(soakRules[0], sluice.WithMaxKeys(5000))), rulesAndAll(50, time.Second))
+	passed["Limiter"] = s.load(t, newLimiter(firstRule), soakRules)
+	passed["Keyed"] = s.load(t, newKeyed(firstRule, 50_000), soakRules)
+	passed["Registry"] = s.load(t, newRegistry(firstRule, 50_000), soakRules)
+	// No one bound holds across changes between all the kinds, so this store counts only for the heap and the goroutines.
+	everyKind := conformance.EachKind(50, time.Second)
+	s.load(t, newKeyed(firstRule, 5000), append(everyKind, sluice.All(everyKind)))
 	clockError := s.watchClock()
 
 	const samples = 20
