@@ -1,4 +1,5 @@
-// Package sluice limits rates, without locks and without allocating.
+// Package sluice limits rates. On a limiter or a known key, a decision allocates nothing, and takes no lock
+// unless the rule is a [SlidingLog].
 //
 // Choose a [Rule], and put it in one of three places:
 //

@@ -14,7 +14,7 @@ var (
 	// ErrNeverFits is returned by WaitN for a request that the rule can never pass.
 	ErrNeverFits = wait.ErrNeverFits
 
-	// ErrWouldMissDeadline is returned by WaitN, without waiting, when the request could not pass
+	// ErrWouldMissDeadline is returned by WaitN as soon as it is certain that the request cannot pass
 	// before the context's deadline.
 	ErrWouldMissDeadline = wait.ErrWouldMissDeadline
 

@@ -36,7 +36,7 @@ func PerSecond(rate float64, burst int64) Rule {
 }
 
 // simplestRate returns the first convergent, per/limit, of the continued fraction of an interval
-// in nanoseconds that is as close as the few roundings which made that interval can tell.
+// in nanoseconds that matches the interval to within floating-point error.
 func simplestRate(interval float64) (limit int64, per time.Duration) {
 	const digits, closeEnough = 15, 1e-15
 	if interval >= math.MaxInt64 {

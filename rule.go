@@ -28,7 +28,7 @@ type TokenBucket struct {
 }
 
 // LeakyBucket is a queue of Capacity units that drains smoothly at Limit every Per. Requests that
-// honour [Decision.Delay] leave evenly. Allow cannot tell of a delay, so it passes only a request
+// honour [Decision.Delay] leave evenly. Allow cannot report a delay, so it passes only a request
 // that finds the queue empty.
 type LeakyBucket struct {
 	Limit    int64
@@ -52,7 +52,7 @@ type SlidingWindow struct {
 }
 
 // SlidingLog never passes more than Limit units in any span of Per, and holds a charge for exactly
-// Per. It takes 8 bytes for each unit of Limit, and is the one rule that takes a mutex to admit.
+// Per. It takes 8 bytes for each unit of Limit, and is the one rule that takes a lock to admit.
 type SlidingLog struct {
 	Limit int64
 	Per   time.Duration

@@ -5,7 +5,7 @@ package atomic
 // Layout: the word is the theoretical arrival time (TAT): the time at which the bucket will be the same as
 // new again. It is counted in ticks, and stays below 2^63. A tick is at most a nanosecond, and is chosen so
 // that one unit costs a whole number of them, so charges never round. The level is how far the TAT is ahead
-// of the present.
+// of the present: the tokens that a token bucket lacks, or the length of a leaky bucket's queue.
 //
 // Invariant: a charge uses the ticks that follow the TAT or the present, whichever is later, and only if
 // the level then stays within the bucket's size. No tick is used twice, which bounds the rate.
@@ -143,7 +143,7 @@ func (g *gcra) Step(state []Word, seen uint64, now time.Duration, n int64, mode 
 	present := g.tick(now)
 	tat := max(seen, present)
 
-	// The two common cases come first: a request that passes at once, and one that overflows the bucket.
+	// The two common cases come first: a request that passes at once, and one that does not fit.
 	switch cost := uint64(n) * g.unit; {
 	case uint64(n-1) >= g.capacity || mode&^step.Take != 0:
 	case tat-present <= g.tolerance(cost):
@@ -195,7 +195,7 @@ func (g *gcra) Undo(state []Word, seen uint64, now time.Duration, n int64, at ti
 		if g.leaky() && seen > charged+cost {
 			return true
 		}
-		// Without the charge, the bucket might have been full, and the refill since then would have been lost.
+		// Without the charge, the level might have been 0, and the refill since then would have been lost.
 		cost -= min(cost, max(present, charged)-charged)
 	}
 	return seen <= present || cost == 0 || state[0].CompareAndSwap(seen, seen-min(cost, seen-present))

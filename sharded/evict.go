@@ -129,7 +129,7 @@ func (t *Table[A]) sweep(now time.Duration) {
 		} else {
 			s.mu.Unlock()
 		}
-		t.merge(s.first+s.width()-1, now)
+		t.joinShards(s.first+s.width()-1, now)
 	})
 	t.shrinkDirectory()
 	if t.config.OnSweep != nil {
@@ -137,9 +137,9 @@ func (t *Table[A]) sweep(now time.Duration) {
 	}
 }
 
-// merge joins the shard that has hash with the one before it, for as long as they are the two halves
+// joinShards joins the shard that has hash with the one before it, for as long as they are the two halves
 // of a small one.
-func (t *Table[A]) merge(hash uint64, now time.Duration) {
+func (t *Table[A]) joinShards(hash uint64, now time.Duration) {
 	for {
 		upper := t.lock(hash)
 		if upper.first&upper.width() == 0 {

@@ -51,7 +51,7 @@ func NewMap[V any]() *Map[V] {
 	return m
 }
 
-// shardFor leaves out a key's odd first bytes, which xxhash would take one by one in a loop that the
+// shardFor leaves out a key's first len%8 bytes, which xxhash would take one by one in a loop that the
 // CPU mispredicts.
 func shardFor(key string) uint64 {
 	if len(key) >= 8 {

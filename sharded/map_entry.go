@@ -10,7 +10,7 @@ const (
 	ownText = 23 // with its length, three words
 	maxText = ownText + 48
 
-	// spilled is the length of an entry whose key is longer than maxText.
+	// spilled, as a length, marks a key that is longer than maxText and is stored separately.
 	spilled = math.MaxUint8
 )
 

@@ -3,7 +3,7 @@ package sharded
 // An index is a shortcut to the entries of one shard of a Map. It reaches one in two cache misses, where
 // xsync, which puts a node of its own between, takes three.
 //
-// Layout: a bucket is one cache line: a word with a byte of each slot's hash, then seven slots.
+// Layout: a bucket is one cache line: a word of tags, each one byte of a slot's hash, then seven slots.
 //
 // Invariant: an index holds only entries that its shard holds, but not all: one whose bucket is full is
 // left out. Only the holder of the shard's mutex writes to it, and nobody once it has been replaced.

@@ -17,8 +17,8 @@ const (
 	// Fewer keys than this would give eviction too little to choose from.
 	minKeysToSplit = 64
 
-	// While all keys take less than this the table fits in the CPU's caches, where a collision costs
-	// more than the memory that avoids it.
+	// Below this size the table fits in the CPU's caches, so it uses a low load factor: the extra slots cost
+	// little memory, and save probes.
 	sparseBytes = 256 << 10
 )
 

@@ -123,7 +123,7 @@ func (s *Stripes) renew(own *stripe, present uint64, n int64) bool {
 		return false
 	}
 	end := start + uint64(s.lease)*s.unit
-	s.lastEnd.StoreMax(end) // before the charge, so that whoever sees that can end the lease
+	s.lastEnd.StoreMax(end) // before the charge, so that a caller that sees the charge also sees lastEnd
 	if !s.shared.CompareAndSwap(seen, end) {
 		return false
 	}

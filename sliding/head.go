@@ -44,9 +44,9 @@ func (s *slotted) split(packed uint64) (base, count uint64) {
 	return base, packed - base
 }
 
-// open returns the head's slot and count, and the slot in which a request counts. That is the clock's
+// unpackHead returns the head's slot and count, and the slot in which a request counts. That is the clock's
 // slot, unless the head shows that another caller has already reached a later one.
-func (s *slotted) open(seen, clockBase uint64) (headBase, count, base uint64) {
+func (s *slotted) unpackHead(seen, clockBase uint64) (headBase, count, base uint64) {
 	headBase, count = s.split(seen &^ closed)
 	return headBase, count, max(clockBase, headBase+s.radix*(seen>>63))
 }
@@ -58,7 +58,7 @@ func (s *slotted) startAfter(packed, slots uint64) time.Duration {
 
 // Undo reaches only the current slot.
 func (s *slotted) Undo(state []Word, seen uint64, now time.Duration, n int64, at time.Duration) bool {
-	headBase, count, base := s.open(seen, s.baseAt(s.horizon.Clamp(now)))
+	headBase, count, base := s.unpackHead(seen, s.baseAt(s.horizon.Clamp(now)))
 	if headBase != base || count == 0 || at != step.Newest && s.baseAt(s.horizon.Clamp(at)) != base {
 		return true
 	}

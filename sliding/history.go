@@ -33,7 +33,8 @@ func usedAt(a step.Algorithm, state []Word, now time.Duration) history {
 	return history{}.add(now, a.Used(state, now).Ceil())
 }
 
-// latest returns the history whose k-th newest unit is the later of a's and b's. It consumes both.
+// latest merges a and b into a history that is at least as strict as either. It pairs their units, newest
+// first, and keeps the later time of each pair. It changes both.
 func latest(a, b history) (merged history) {
 	for len(a) > 0 && len(b) > 0 {
 		n := min(a[0].n, b[0].n)

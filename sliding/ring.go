@@ -20,7 +20,7 @@ const (
 	versionUnit  = saturatedBit << 1
 )
 
-// view is a Window's state as it counts in the slot base.
+// view is a Window's state as it counts in the slot whose base (head.go) is base.
 type view struct {
 	w        *slidingWindow
 	state    []Word
@@ -33,7 +33,7 @@ type view struct {
 
 func (v *view) load(w *slidingWindow, state []Word, seen, clockBase uint64) {
 	v.w, v.state = w, state
-	v.headBase, v.count, v.base = w.open(seen, clockBase)
+	v.headBase, v.count, v.base = w.unpackHead(seen, clockBase)
 	v.cursor = state[cursorWord].Load()
 	length := v.length()
 	oldest := v.base - min(v.base, w.span)
@@ -45,14 +45,14 @@ func (v *view) load(w *slidingWindow, state []Word, seen, clockBase uint64) {
 		v.count = 0
 	}
 	// Few entries expire from one slot to the next, so use an exponential search from the oldest.
-	expired, stride := length, 1
-	for expired >= stride && v.entry(expired-stride) < oldest {
-		expired -= stride
+	firstExpired, stride := length, 1
+	for firstExpired >= stride && v.entry(firstExpired-stride) < oldest {
+		firstExpired -= stride
 		stride *= 2
 	}
-	v.live = expired
-	if counted := max(expired-stride+1, 0); counted < expired {
-		v.live = counted + sort.Search(expired-counted, func(i int) bool { return v.entry(counted+i) < oldest })
+	v.live = firstExpired
+	if counted := max(firstExpired-stride+1, 0); counted < firstExpired {
+		v.live = counted + sort.Search(firstExpired-counted, func(i int) bool { return v.entry(counted+i) < oldest })
 	}
 }
 
@@ -72,7 +72,7 @@ func (v *view) place(age int) int {
 
 func (v *view) entry(age int) uint64 { return v.state[v.place(age)].Load() }
 
-// held returns the count of the newest entries.
+// held returns how many units were charged in the newest so many entries.
 func (v *view) held(entries int) uint64 {
 	switch {
 	case entries == 0:

@@ -44,7 +44,7 @@ func (w *weightedWindow) counts(state []Word, seen uint64, now time.Duration) (w
 	base := window * w.radix
 	if current = seen - base; current >= w.radix {
 		var headBase uint64
-		headBase, current, base = w.open(seen, base)
+		headBase, current, base = w.unpackHead(seen, base)
 		window = w.perRadix.Of(base)
 		if headBase+w.radix == base {
 			return window, 0, current, true

@@ -65,14 +65,14 @@ func NewWindow(limit int64, per time.Duration, slots int, origin time.Time) (*Wi
 
 func (w *slidingWindow) Words() int { return ringWord + w.ringSize }
 
-// ceiling returns the highest head that the limit allows, if the head is open in the slot base and the
+// ceiling returns the highest head that the limit allows, if the head is open in the slot with this base and the
 // ceiling is known for it. A ceiling of 0 has never been stored.
 func (w *slidingWindow) ceiling(state []Word, seen, base uint64) (ceiling uint64, known bool) {
 	ceiling = state[ceilingWord].Load()
 	return ceiling, seen-base <= w.limit && ceiling-base <= w.limit && ceiling != 0
 }
 
-// headRefuses reports whether the head's own count leaves no room for n in the slot base. This is the common
+// headRefuses reports whether the head's own count leaves no room for n in the slot with this base. This is the common
 // refusal under overload: one slot takes the whole limit, and since refusals write nothing the head stays there.
 func (w *slidingWindow) headRefuses(seen, count, base uint64, n int64) bool {
 	return count+uint64(n) > w.limit && seen&^closed-count+w.span >= base
@@ -100,7 +100,8 @@ func (w *slidingWindow) Step(state []Word, seen uint64, now time.Duration, n int
 	switch {
 	case uint64(n-1) >= w.limit:
 	case !known || next > ceiling:
-		// With the head full, nothing older matters either to the wait or to what remains.
+		// If the newest slot alone holds the whole limit, 0 remains and the wait ends when that slot expires,
+		// so the ring need not be read.
 		head := seen &^ closed
 		headSlot := w.perRadix.Of(head)
 		if count := head - headSlot*w.radix; count == w.limit && mode&step.Force == 0 && w.headRefuses(seen, count, slot*w.radix, n) {

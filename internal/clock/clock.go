@@ -78,7 +78,7 @@ func (c *Clock) Ordered() time.Duration {
 // Earliest is the latest time given to [Clock.NeverBefore].
 func (c *Clock) Earliest() time.Duration { return time.Duration(c.earliest.Load()) }
 
-// NeverBefore keeps Now from going back past t. A store calls it before it drops a key that was idle at t.
+// NeverBefore keeps a manual clock from going back past t. A store calls it before it drops a key that was idle at t.
 // At an earlier time that key may still have had units in use, which it would then get back for free.
 func (c *Clock) NeverBefore(t time.Duration) { c.earliest.StoreMax(uint64(max(t, 0))) }
 

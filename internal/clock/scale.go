@@ -5,8 +5,8 @@ package clock
 //
 // Layout: a line is four words. It maps the counts in [count, count+length) to time + Δcount·slope.
 //
-// Invariant: a reading is within about 1 µs of the monotonic clock. If the counter jumps, it leaves the
-// line's range, and the next line starts from the monotonic clock. So a jump is off by 1 ms at worst.
+// Invariant: a reading is within about 1 µs of the monotonic clock. A jump of the counter out of the line's
+// range forces a new calibration. A jump within the range makes readings wrong by at most the line's 1 ms.
 //
 // The words are a seqlock, with count as its sequence number. The writer sets count to noLine first and to
 // its new value last. A reader loads count before and after the rest, so it never mixes two lines. There is

@@ -89,7 +89,7 @@ func (r *Ref) Check(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scop
 }
 
 // ChargeEach charges the members after a Check, and updates its tally t. If a member refuses after all, it
-// undoes the other charges. It reports false when Follow does.
+// undoes the other charges. It reports false if the rule has changed or the key has been dropped.
 func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scope Scope, receipt *Receipt) bool {
 	c := r.Rule
 	var charged step.Tally

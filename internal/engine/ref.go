@@ -9,7 +9,7 @@ import (
 // Ref points to a compiled rule and one limit's state. It goes stale when the state moves.
 //
 // A Ref that other goroutines can reach is never changed. Decide works on any Ref; the methods that follow
-// the state through a move need a copy of the caller's own.
+// the state through a move change the Ref, so call them on a private copy.
 type Ref struct {
 	Rule  *Compiled // nil if the key has been dropped
 	State []word.Word
@@ -33,8 +33,8 @@ func (r *Ref) Follow() bool {
 	return r.Rule == before
 }
 
-// RetryCAS is [step.RetryCAS] on one member, which follows the state through moves. It reports false when
-// Follow does.
+// RetryCAS is [step.RetryCAS] on one member, which follows the state through moves. It reports false if the
+// rule has changed or the key has been dropped.
 func (r *Ref) RetryCAS(m *Member, attempt func(state []word.Word, seen uint64) bool) bool {
 	for {
 		state := m.Of(r.State)
@@ -48,7 +48,7 @@ func (r *Ref) RetryCAS(m *Member, attempt func(state []word.Word, seen uint64) b
 }
 
 // decideMember is [step.Decide] on one member, which follows the state through moves. The outcome is Stale
-// when Follow reports false.
+// if the rule has changed or the key has been dropped.
 func (r *Ref) decideMember(m *Member, n int64, mode step.Mode) step.Result {
 	for {
 		result := step.Decide(m.Algorithm, m.Of(r.State), r.Rule.Clock.Ordered, n, mode)

@@ -15,7 +15,8 @@ type Receipt struct {
 	others []time.Duration
 }
 
-// UndoMember gives back the part of a charge on one member that still counts. It reports false when Follow does.
+// UndoMember gives back the part of a charge on one member that still counts. It reports false if the rule
+// has changed or the key has been dropped.
 func (r *Ref) UndoMember(m *Member, n int64, at time.Duration) bool {
 	return r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
 		if r.stripes != nil {

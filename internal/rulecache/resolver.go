@@ -1,4 +1,4 @@
-// Package rulecache keeps the answers of a registry's ruleFor, in memory and on Redis alike. It holds no
+// Package rulecache caches the answers of ruleFor, for both sluice.Registry and redislimit.Registry. It holds no
 // limiter state.
 //
 // A [Resolver] decides when to call ruleFor and what to do with its answer. A [Cache] is a Resolver with a

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// Year is the longest there is, so that "25 years" holds whichever they are.
+// Year is a leap year, so that 25 of them cover any 25 calendar years.
 const Year = 366 * 24 * time.Hour
 
 // Lifetime is how long from its origin every accepted rule must work. It sets each algorithm's bound

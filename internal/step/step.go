@@ -1,5 +1,5 @@
 // Package step defines what an algorithm is, and holds the one loop that runs an algorithm until it has
-// decided a request. A step is one attempt at a request: one read of the state, and at most one write.
+// decided a request. A step is one attempt at a request, which a racing caller can make fail.
 package step
 
 import (
