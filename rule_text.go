@@ -12,7 +12,7 @@ import (
 // maxTextDepth keeps the text of an All that contains itself finite.
 const maxTextDepth = 16
 
-// ParseRule reads a rule as people type it, in any letter case and spacing. It is the inverse of
+// ParseRule reads a rule as people type it, with any spacing. It is the inverse of
 // [Rule.String].
 //
 //	token-bucket 100/s burst=200      leaky-bucket 0.5/s capacity=100    fixed-window 5000/h
@@ -22,7 +22,7 @@ const maxTextDepth = 16
 //
 // Semicolons make an [All], and so do parentheses. [ParseRate] describes the rates. A rate that is
 // not whole stretches the period, so 2.5/s is 5 per 2 s; a bucket's size then defaults to the rate
-// as written, rounded up.
+// as written, rounded up. An option of 0, such as burst=0, is an error: leave it out for the default.
 //
 // Text of more than 4,096 bytes is refused. Every error wraps [ErrInvalidRule].
 func ParseRule(text string) (Rule, error) {
@@ -42,12 +42,14 @@ func ParseRule(text string) (Rule, error) {
 	return parsed.(Rule), nil
 }
 
-// ParseRate reads a rate with no algorithm, in any letter case and spacing:
+// ParseRate reads a rate with no algorithm:
 //
-//	100/s    100/sec    100 per minute    5/15m    10r/s    1000 requests per day    2/1h30m    10MiB/s
+//	100/s    100 per minute    5/15m    10r/s    1,000 requests/day    2/1h30m    10MiB/s    50Mbps
 //
 // An amount may end in k (1,000), in kB, MB, GB or TB (powers of 1,000), or in KiB, MiB, GiB or TiB
-// (powers of 1,024); all are bytes, never bits. A period is in ns, us, ms, s, m, h, days or weeks.
+// (powers of 1,024). Bits, as in Mbit/s or Mbps, are converted to bytes. A period is in ns, us, ms, s,
+// m, h, days or weeks. Letter case is free, except that a unit with two common meanings is an error:
+// Mb (bits or bytes), and a period of M (minutes or months).
 // Decimals are exact: an amount that is not whole stretches the period, so 0.5/s is 1 per 2 s.
 //
 // Both results are positive. Every error wraps [ErrInvalidRule].

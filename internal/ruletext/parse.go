@@ -187,6 +187,9 @@ func (p *parser) option(kind *spec.Kind) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
+	if value.Sign() == 0 {
+		return 0, textError("%[1]s=%[2]s could mean none or the default: write %[1]s=1 for the least, or leave it out", kind.Option, typed)
+	}
 	most := int64(math.MaxInt32) // Slots is an int
 	if kind.Bucket {
 		most = math.MaxInt64

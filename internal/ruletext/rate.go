@@ -3,6 +3,7 @@ package ruletext
 import (
 	"math/big"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 )
@@ -26,12 +27,6 @@ type parsedRate struct {
 	written int64 // the amount as it was typed, rounded up
 }
 
-var amountUnits = map[string]int64{
-	"k": 1e3, "b": 1, "byte": 1, "bytes": 1,
-	"kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
-	"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
-}
-
 var periodUnits = func() map[string]time.Duration {
 	units := map[string]time.Duration{}
 	for unit, names := range map[time.Duration]string{
@@ -52,26 +47,32 @@ var periodUnits = func() map[string]time.Duration {
 }()
 
 // decimalNumber keeps the exponent to two digits, so that a short text cannot ask for a huge number.
-var decimalNumber = regexp.MustCompile(`^(?:\d+(?:_\d+)*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d\d?)?$`)
+// A comma must separate thousands, so that a decimal comma, as in 1,5 or 0,500, is an error.
+var decimalNumber = regexp.MustCompile(`^(?:(?:\d+(?:_\d+)*|[1-9]\d{0,2}(?:,\d{3})+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d\d?)?$`)
+
+var digitSeparators = strings.NewReplacer("_", "", ",", "")
 
 func (p *parser) atNumber() bool { return strings.ContainsAny(p.peek(), ".0123456789") }
 
 func (p *parser) number(what string) (value *big.Rat, typed string, err error) {
 	if p.atNumber() && decimalNumber.MatchString(p.peek()) {
-		if value, ok := new(big.Rat).SetString(strings.ReplaceAll(p.peek(), "_", "")); ok {
+		if value, ok := new(big.Rat).SetString(digitSeparators.Replace(p.peek())); ok {
 			return value, p.next(), nil
 		}
 	}
 	return nil, "", p.expected(what + " (positive, such as 100 or 0.5)")
 }
 
+// amount reads a number and its unit, if it has one. It leaves a unit such as Mbps unread.
 func (p *parser) amount(what string) (value *big.Rat, typed string, err error) {
 	if value, typed, err = p.number(what); err != nil {
 		return nil, "", err
 	}
-	if unit, ok := amountUnits[p.peek()]; ok {
-		value.Mul(value, big.NewRat(unit, 1))
-		typed += p.next()
+	switch {
+	case p.peek() == "k":
+		return value.Mul(value, big.NewRat(1000, 1)), typed + p.next(), nil
+	case sizeUnit.MatchString(p.peek()) && !p.atSizePerSecond():
+		return p.size(value, typed)
 	}
 	return value, typed, nil
 }
@@ -87,8 +88,13 @@ func (p *parser) period() (total *big.Rat, typed string, err error) {
 			}
 		}
 		unit, ok := periodUnits[p.peek()]
-		if !ok {
+		switch {
+		case slices.Contains([]string{"mo", "month", "months", "y", "yr", "year", "years"}, p.peek()):
+			return nil, "", textError("%q has no fixed length: write a number of days, such as 30days", p.next())
+		case !ok:
 			return nil, "", p.expected("a unit of time (ns, us, ms, s, m, h, day or week)")
+		case first && p.words[0] == "M": // after another unit, as in 1H30M, it can only be minutes
+			return nil, "", textError(`"M" could mean minutes or months: write min, or a number of days, such as 30days`)
 		}
 		total.Add(total, count.Mul(count, big.NewRat(int64(unit), 1)))
 		typed += digits + p.next()
@@ -96,16 +102,26 @@ func (p *parser) period() (total *big.Rat, typed string, err error) {
 	return total, typed, nil
 }
 
+// perPeriod reads what follows an amount, such as "requests per day".
+func (p *parser) perPeriod(typedAmount string) (period *big.Rat, typed string, err error) {
+	p.accept("r", "req", "reqs", "request", "requests", "call", "calls", "token", "tokens")
+	if !p.accept("/", "per", "every") {
+		return nil, "", p.expected(`"/" or "per" and a period after ` + typedAmount)
+	}
+	return p.period()
+}
+
 func (p *parser) rate() (parsedRate, error) {
 	amount, typedAmount, err := p.amount("a number for Limit")
 	if err != nil {
 		return parsedRate{}, err
 	}
-	p.accept("r", "req", "reqs", "request", "requests", "call", "calls", "token", "tokens")
-	if !p.accept("/", "per", "every") {
-		return parsedRate{}, p.expected(`"/" or "per" and a period after ` + typedAmount)
+	period, typedPeriod := big.NewRat(int64(time.Second), 1), "s"
+	if p.atSizePerSecond() {
+		amount, typedAmount, err = p.size(amount, typedAmount)
+	} else {
+		period, typedPeriod, err = p.perPeriod(typedAmount)
 	}
-	period, typedPeriod, err := p.period()
 	if err != nil {
 		return parsedRate{}, err
 	}
