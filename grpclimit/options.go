@@ -73,8 +73,9 @@ func WithTrustedUnixSocket() Option {
 	return func(c *config) { c.TrustUnixSocket = true }
 }
 
-// WithForwardedHeader reads the addresses from another metadata key, such as x-real-ip, in place of
-// x-forwarded-for. The trusted proxies must overwrite that key or append to it.
+// WithForwardedHeader reads another metadata key in place of x-forwarded-for: forwarded (RFC 7239),
+// cloudfront-viewer-address, or any list of addresses, such as x-real-ip. The trusted proxies must
+// overwrite that key or append to it.
 func WithForwardedHeader(name string) Option {
 	return func(c *config) { c.ForwardedHeader = name }
 }

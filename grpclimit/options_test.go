@@ -66,11 +66,14 @@ func TestALimitCanHaveItsOwnCost(t *testing.T) {
 }
 
 func TestAnotherForwardedHeader(t *testing.T) {
-	for _, name := range []string{"x-real-ip", "X-Real-IP"} {
+	for name, value := range map[string]string{
+		"x-real-ip": "2001:db8::7", "X-Real-IP": "2001:db8::7",
+		"forwarded": `for="[2001:db8::7]:4711";proto=https`, "cloudfront-viewer-address": "2001:db8:0:0:0:0:0:7:46532",
+	} {
 		store := admittest.Allowing()
 		serve(t, limits(t, store, grpclimit.WithTrustedProxies(netip.MustParsePrefix("127.0.0.0/8")), grpclimit.WithForwardedHeader(name))).
-			unary(t.Context(), "x-forwarded-for", "192.0.2.9", "x-real-ip", "198.51.100.7")
-		assert.Equal(t, []string{"198.51.100.7"}, store.Keys(), name)
+			unary(t.Context(), "x-forwarded-for", "192.0.2.9", name, value)
+		assert.Equal(t, []string{"2001:db8::/64"}, store.Keys(), name)
 	}
 }
 

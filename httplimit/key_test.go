@@ -91,6 +91,31 @@ func TestAnotherForwardedHeader(t *testing.T) {
 	assert.Equal(t, []string{"198.51.100.7"}, store.Keys())
 }
 
+func TestForwardedAndCloudFrontsHeaderAreRead(t *testing.T) {
+	for _, c := range []struct{ name, value, want string }{
+		{"Forwarded", `for=192.0.2.9, for=198.51.100.7;proto=https`, "198.51.100.7"},
+		{"forwarded", `for="[2001:db8:1:2::1]:4711", for=10.0.0.2`, "2001:db8:1:2::/64"},
+		{"CloudFront-Viewer-Address", "2001:db8:1:2:3:4:5:6:46532", "2001:db8:1:2::/64"},
+		{"CloudFront-Viewer-Address", "2001:db8::a:b:c:d:443", "2001:db8::/64"},
+	} {
+		store := admittest.Allowing()
+		limited(t, store, trustProxy, httplimit.WithForwardedHeader(c.name)).from(proxyPeer).get("/", c.name, c.value)
+		assert.Equal(t, []string{c.want}, store.Keys(), c.value)
+	}
+}
+
+func TestAnUnreadableForwardedHeaderIsLoggedOnce(t *testing.T) {
+	var log admittest.Log
+	s := limited(t, admittest.Allowing(), trustProxy, httplimit.WithLogger(log.Logger())).from(proxyPeer)
+	s.get("/")
+	s.get("/", xff, "10.0.0.2")
+	assert.Empty(t, log.Lines(), "a proxy may make requests of its own")
+
+	s.passes(3, "/", xff, "for=198.51.100.7")
+	require.Len(t, log.Lines(), 1)
+	assert.Regexp(t, "WARN.*X-Forwarded-For header with no address", log.Lines()[0])
+}
+
 // Only the end of the header is read, whatever the rest holds. The benchmarks measure the time.
 func TestAHugeForwardedFor(t *testing.T) {
 	store := admittest.Allowing()

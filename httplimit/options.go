@@ -64,8 +64,9 @@ func WithTrustedUnixSocket() Option {
 	return func(c *config) { c.TrustUnixSocket = true }
 }
 
-// WithForwardedHeader reads another list of addresses, such as X-Real-IP, in place of
-// X-Forwarded-For. The trusted proxies must overwrite that header or append to it.
+// WithForwardedHeader reads another header in place of X-Forwarded-For: Forwarded (RFC 7239),
+// CloudFront-Viewer-Address, or any list of addresses, such as X-Real-IP. The trusted proxies must
+// overwrite that header or append to it.
 func WithForwardedHeader(name string) Option {
 	return func(c *config) { c.ForwardedHeader = name }
 }

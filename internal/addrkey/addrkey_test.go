@@ -2,6 +2,7 @@ package addrkey_test
 
 import (
 	"net/netip"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -138,15 +139,49 @@ func TestForwarded(t *testing.T) {
 		"a hop too far":                   {[]string{client + strings.Repeat(",10.0.0.2", addrkey.MaxHops)}, peer},
 		"a line too far":                  {append([]string{client}, make([]string, addrkey.MaxHops)...), peer},
 	} {
-		got := addrkey.Forwarded(addrkey.Parse(peer), c.lines, networks(t, "10.0.0.0/8"))
+		got, _ := addrkey.Addresses.Client(addrkey.Parse(peer), c.lines, networks(t, "10.0.0.0/8"))
 		assert.Equal(t, c.want, got.IP().String(), name)
+	}
+}
+
+func TestTheSyntaxOfOtherHeaders(t *testing.T) {
+	const unreadable = ""
+	for name, clients := range map[string]map[string]string{
+		"Forwarded": {
+			`for=192.0.2.1;proto=https`:                                "192.0.2.1",
+			`for=192.0.2.1;proto=https, for="[2001:db8::1]:4711"`:      "2001:db8::1",
+			`proto=http; For="192.0.2.1:80";by=10.0.0.3, for=10.0.0.2`: "192.0.2.1",
+			`for="[2001:db8::1]:_hidden"`:                              "2001:db8::1",
+			`for="198.51.100.9, for=192.0.2.1`:                         "192.0.2.1",
+			`for=192.0.2.1;host="a,for=198.51.100.9"`:                  "192.0.2.1",
+			`for=192.0.2.1;host="a\";for=198.51.100.9;b=\"\\"`:         "192.0.2.1",
+			`for=192.0.2.1;host=` + strings.Repeat("a", 253):           "192.0.2.1",
+			`for=192.0.2.1;host=a;for=198.51.100.9`:                    unreadable,
+			`for=198.51.100.9, for=unknown`:                            unreadable,
+			`for=198.51.100.9, by=192.0.2.1`:                           unreadable,
+			`192.0.2.1`:                                                unreadable,
+		},
+		"CloudFront-Viewer-Address": {
+			"192.0.2.1:46532":            "192.0.2.1",
+			"2001:db8:1:2:3:4:5:6:46532": "2001:db8:1:2:3:4:5:6",
+			"2001:db8::a:b:c:d:443":      "2001:db8::a:b:c:d",
+			"[2001:db8::1]:443":          "2001:db8::1",
+			"443":                        unreadable,
+		},
+	} {
+		for line, want := range clients {
+			got, readable := addrkey.SyntaxOf(name).Client(addrkey.Address{}, []string{line}, networks(t, "10.0.0.0/8"))
+			assert.Equal(t, addrkey.Parse(want).IP(), got.IP(), line)
+			assert.Equal(t, want != unreadable, readable, line)
+		}
 	}
 }
 
 func TestAnIPv4KeyAllocatesNothing(t *testing.T) {
 	proxies, lines := networks(t, "10.0.0.0/8"), []string{"198.51.100.7, 10.0.0.2"}
 	assert.Zero(t, testing.AllocsPerRun(100, func() {
-		addrkey.Default().Key(addrkey.Forwarded(addrkey.Parse("10.0.0.1:80"), lines, proxies))
+		client, _ := addrkey.Addresses.Client(addrkey.Parse("10.0.0.1:80"), lines, proxies)
+		addrkey.Default().Key(client)
 	}))
 }
 
@@ -174,8 +209,13 @@ func FuzzAddressKey(f *testing.F) {
 			return
 		}
 		for _, lines := range [][]string{{forged, text}, {forged + ", " + text, "10.0.0.2"}} {
-			got := addrkey.Forwarded(peer, lines, proxies)
+			got, _ := addrkey.Addresses.Client(peer, lines, proxies)
 			require.Equal(t, key, grouping.Key(got), "a client chose its key")
+		}
+		if !strings.ContainsAny(text, `"\_`) {
+			line := forged + ", for=" + `"` + text + `";host=` + strconv.Quote(forged[:min(len(forged), 50)])
+			got, _ := addrkey.SyntaxOf("Forwarded").Client(peer, []string{line}, proxies)
+			require.Equal(t, key, grouping.Key(got), "a client chose its key in %s", line)
 		}
 	})
 }

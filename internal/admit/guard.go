@@ -27,11 +27,12 @@ const (
 // Guard applies one Config to requests. It is safe for concurrent use.
 type Guard[R any] struct {
 	config   Config[R]
+	syntax   addrkey.Syntax
 	policies policyCache
 	wall     wallClock
 
-	errorLog, shadowLog *throttledLog
-	warnedOfProxy       atomic.Bool
+	errorLog, shadowLog           *throttledLog
+	warnedOfProxy, warnedOfHeader atomic.Bool
 }
 
 // New returns a Guard, or an error if config is invalid.
@@ -39,14 +40,17 @@ func New[R any](config Config[R]) (*Guard[R], error) {
 	if err := config.normalize(); err != nil {
 		return nil, err
 	}
-	return &Guard[R]{config: config, wall: wallClock{clock: clock.New(nil)}, errorLog: newThrottledLog(), shadowLog: newThrottledLog()}, nil
+	return &Guard[R]{config: config, syntax: addrkey.SyntaxOf(config.ForwardedHeader), wall: wallClock{clock: clock.New(nil)}, errorLog: newThrottledLog(), shadowLog: newThrottledLog()}, nil
 }
 
 // Client returns the key of the client's address. The client is peer, unless peer is a trusted proxy.
 // If the request is exempt, limited is false.
 func (g *Guard[R]) Client(request R, peer addrkey.Address) (key string, limited bool) {
 	if g.config.TrustedProxies.Contains(peer) || g.config.TrustUnixSocket && !peer.IsValid() {
-		peer = addrkey.Forwarded(peer, g.forwarded(request), g.config.TrustedProxies)
+		var readable bool
+		if peer, readable = g.syntax.Client(peer, g.forwarded(request), g.config.TrustedProxies); !readable {
+			g.warnOfUnreadableHeader()
+		}
 	} else if !g.warnedOfProxy.Load() && isInternal(peer.IP()) && len(g.forwarded(request)) > 0 {
 		g.warnOfProxy(peer)
 	}

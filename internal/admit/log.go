@@ -59,3 +59,10 @@ func (g *Guard[R]) warnOfProxy(peer addrkey.Address) {
 	g.logger().Warn("sluice: ignoring "+g.config.ForwardedHeader+" from a private peer that is not trusted; "+
 		"if it is your proxy, all its clients share one limit until you use "+option, "peer", name)
 }
+
+func (g *Guard[R]) warnOfUnreadableHeader() {
+	if !g.warnedOfHeader.Swap(true) {
+		g.logger().Warn("sluice: a trusted proxy sent a " + g.config.ForwardedHeader + " header with no address that can be read; " +
+			"all such requests share the proxy's own limit")
+	}
+}

@@ -77,7 +77,7 @@ func (m *keyMaker) key(r *record) ([]byte, error) {
 	}
 	value := trim(r.key)
 	if m.Key.Source == ByForwarded {
-		if client := addrkey.Forwarded(addrkey.Address{}, []string{asString(r.forwarded)}, m.Proxies); client.IsValid() {
+		if client, _ := addrkey.Addresses.Client(addrkey.Address{}, []string{asString(r.forwarded)}, m.Proxies); client.IsValid() {
 			m.forwarded++
 			return m.group(client), nil
 		}
