@@ -8,8 +8,8 @@
 //   - a [Registry], for a different limit on each key.
 //
 // All three have the same verbs. Allow says yes or no. Take also says how much is left and when to
-// retry. Wait blocks until the answer is yes. Peek asks without charging, and Charge and Refund account for
-// a cost that is known only afterwards. None of them needs closing.
+// retry. Wait blocks until the answer is yes. Peek asks without charging, and [TakeWithReceipt] is for a cost
+// that is known only afterwards. None of them needs closing.
 //
 // A [TokenBucket] is the usual choice, but it does not cap what passes in one period: it starts full, so 17 per 30 s
 // passes 33 in the first 30 s. For a number that must never be passed, use [SlidingWindow] or [SlidingLog].

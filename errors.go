@@ -18,7 +18,8 @@ var (
 	// before the context's deadline.
 	ErrWouldMissDeadline = wait.ErrWouldMissDeadline
 
-	// ErrTooManyKeys is returned by a [Registry] for a new key when it is at its key limit, and no key is idle.
+	// ErrTooManyKeys is returned by a [Registry] for a new key when it is at its key limit, no key is idle, and
+	// nearly every key has a rule of its own, so that evicting one would free no memory.
 	ErrTooManyKeys = registry.ErrTooManyKeys
 )
 

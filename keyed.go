@@ -38,6 +38,8 @@ type Stats = sharded.Stats
 // NewKeyed returns a limiter for each key of type K: a string, an integer, a bool, a netip.Addr (whose
 // zone is ignored), a netip.Prefix, or an array or a struct of those. It takes the options [WithClock],
 // [WithLogger] and [WithMaxKeys].
+//
+// Without WithMaxKeys, it refuses a rule whose state is so large that fewer than 1,000 keys would fit.
 func NewKeyed[K comparable](rule Rule, opts ...Option) (*Keyed[K], error) {
 	s, err := configure("NewKeyed", opts)
 	if err != nil {
@@ -93,7 +95,7 @@ func (k *Keyed[K]) WaitN(ctx context.Context, key K, n int64) error {
 	}
 	hash := k.table.Hash(key)
 	first, _ := k.table.RefIfHeld(hash)
-	return k.waiters.Wait(ctx, hash, n, first, func() (engine.Ref, error) { return k.table.Locate(hash), nil })
+	return k.waiters.Wait(ctx, hash, n, first, func() (engine.Ref, error) { return k.table.Locate(engine.ID{Hash: hash}), nil })
 }
 
 // Charge is [Limiter.Charge] for key.
@@ -135,6 +137,10 @@ func (k *Keyed[K]) SetRule(rule Rule) error {
 	}
 	next, err := engine.Compile[All](rule, current.Clock)
 	if err != nil {
+		return err
+	}
+	next = next.After(current)
+	if err := k.table.CheckRoom(next); err != nil {
 		return err
 	}
 	k.table.Convert(next, &k.waiters.RuleLock, func(hash uint64, dst []sharded.Word, from *engine.Compiled, src []sharded.Word, now time.Duration) {

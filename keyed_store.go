@@ -8,7 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/step"
 )
 
-// AsStore returns k as a [Store], for middleware. The Store is an [Undoer], and has the methods
+// AsStore returns k as a [Store], for middleware. The Store is a [ReceiptStore], and has the methods
 // Allow, AllowN and Wait of a [Registry], and Len and Stats.
 func AsStore(k *Keyed[string]) Store {
 	if k == nil {
@@ -46,16 +46,19 @@ func (s keyedStore) Peek(ctx context.Context, key string, n int64) (d Decision, 
 	return d, err
 }
 
-func (s keyedStore) TakeWithUndo(ctx context.Context, key string, n int64) (d Decision, _ Undo, err error) {
-	var receipt engine.Receipt
-	if err = s.decide(ctx, key, n, &engine.Call{Mode: step.Take, Receipt: &receipt}, &d); !d.Allowed {
-		return d, nil, err
+func (s keyedStore) TakeWithReceipt(ctx context.Context, key string, n int64) (d Decision, r Receipt, err error) {
+	if err = s.decide(ctx, key, n, &engine.Call{Mode: step.Take, Receipt: &r.charge}, &d); !d.Allowed {
+		return d, Receipt{}, err
 	}
-	hash, kept := s.table.Hash(key), receipt
-	return d, func(context.Context) error {
-		s.giveBack(hash, func(r engine.Ref) { r.Undo(kept) })
+	r.settler, r.key, r.n = s, key, n
+	return d, r, nil
+}
+
+func (s keyedStore) settle(ctx context.Context, r Receipt, cost int64) error {
+	return settleOn(ctx, s, r.key, r.n, cost, func() error {
+		s.giveBack(s.table.Hash(r.key), func(ref engine.Ref) { ref.Settle(&r.charge, r.n-cost) })
 		return nil
-	}, nil
+	})
 }
 
 func (s keyedStore) Charge(_ context.Context, key string, n int64) (time.Duration, error) {

@@ -20,7 +20,7 @@ import (
 // when to come back, Wait to slow down. A cost of 0 always passes; a negative one never does.
 type Limiter struct {
 	cell    engine.Cell
-	layout  engine.Layout
+	striped bool
 	waiters wait.Queues[struct{}]
 	logger  *slog.Logger
 
@@ -34,21 +34,18 @@ func New(rule Rule, opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Limiter{layout: engine.Padded, logger: s.logger}
-	if s.striped {
-		l.layout = engine.Striped
-	}
+	l := &Limiter{striped: s.striped, logger: s.logger}
 	compiled, err := l.compile(rule, s.clock)
 	if err != nil {
 		return nil, err
 	}
-	l.cell.Init(compiled, l.layout)
+	l.cell.Init(compiled, l.striped)
 	return l, nil
 }
 
 func (l *Limiter) compile(rule Rule, c *clock.Clock) (*engine.Compiled, error) {
 	compiled, err := engine.Compile[All](rule, c)
-	if _, isBucket := rule.(TokenBucket); err == nil && l.layout == engine.Striped && !isBucket {
+	if _, isBucket := rule.(TokenBucket); err == nil && l.striped && !isBucket {
 		return nil, fmt.Errorf("%w: WithStripes needs a TokenBucket, not %T", ErrInvalidRule, rule)
 	}
 	return compiled, err
@@ -98,8 +95,8 @@ func (l *Limiter) WaitN(ctx context.Context, n int64) error {
 	return l.waiters.Wait(ctx, struct{}{}, n, *l.cell.Load(), func() (engine.Ref, error) { return *l.cell.Load(), nil })
 }
 
-// Charge charges n units whether they fit or not: for a cost known only afterwards, or to book ahead.
-// It returns how long the caller would have had to wait, which is 0 if it could go at once.
+// Charge charges n units whether they fit or not, for work that has already been done. To book ahead, use
+// [Limiter.Reserve]. It returns how long the caller would have had to wait, which is 0 if it could go at once.
 //
 // A bucket runs into debt, of up to a year's refill. A window counts up to Limit in its current slot.
 func (l *Limiter) Charge(n int64) time.Duration {
@@ -117,14 +114,14 @@ func (l *Limiter) Refund(n int64) {
 
 // Reset makes the limiter the same as new.
 func (l *Limiter) Reset() {
-	l.waiters.Reset(struct{}{}, func() { l.cell.Reset(l.layout) })
+	l.waiters.Reset(struct{}{}, l.cell.Reset)
 }
 
 // Rule returns the rule in force.
 func (l *Limiter) Rule() Rule { return ruleOf(l.cell.Load().Rule) }
 
-// SetRule changes the rule under traffic. What is used carries over, up to the new capacity, and a
-// window that changes only its Limit keeps its history. Waiters follow the new rule. The same rule
+// SetRule changes the rule under traffic. What is used carries over, up to the new capacity, and lasts
+// through a time under [Blocked] or [Unlimited]. Between sliding rules, charges keep their times. Waiters follow the new rule. The same rule
 // again changes nothing, and neither does an invalid one.
 func (l *Limiter) SetRule(rule Rule) error {
 	l.changing.Lock()
@@ -137,7 +134,8 @@ func (l *Limiter) SetRule(rule Rule) error {
 	if err != nil {
 		return err
 	}
-	l.waiters.SetRule(struct{}{}, &l.cell, next, l.layout)
+	next = next.After(current)
+	l.waiters.SetRule(struct{}{}, next, func(inherit engine.InheritFunc) { l.cell.SetRule(next, inherit) })
 	if l.changed != nil {
 		close(l.changed)
 		l.changed = nil

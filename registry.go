@@ -17,15 +17,19 @@ import (
 // [Keyed] is faster and smaller.
 //
 // A key is dropped once its state is the same as new and its rule has expired. At the cap ([WithMaxKeys]) it
-// evicts keys that are [Blocked] or [Unlimited], and then idle ones; after that a new key gets [ErrTooManyKeys].
+// drops the idle keys, and then evicts the keys that have used least under the most common rule. As in [Keyed], an
+// evicted key does not get a fresh quota: new keys of that rule, and of no other, start out having used as much.
 type Registry struct{ keys *registry.Registry }
 
 // NewRegistry returns a registry that asks ruleFor for each key's rule, and trusts the answer for a
 // minute. It takes the options [WithClock], [WithLogger], [WithMaxKeys] and [WithRuleTTL].
 //
-// ruleFor may be slow and may fail. It runs outside every lock, with the context of the call that needed it,
-// and only once for concurrent calls on one key. An error, or a nil or invalid rule, is never cached: a new
-// key gets the error, and a known one goes on under its old rule, with a warning in the log.
+// ruleFor may be slow and may fail. It runs outside every lock, and only once for concurrent calls on one key. Its
+// context has the values of the call that needed it, but outlives that call, with a timeout of 10 s or the
+// call's own if that is longer.
+//
+// If it returns an error, or a nil or invalid rule, a new key gets the error. A known key goes on under its old
+// rule, with a warning in the log, and is looked up again in the background after a growing pause.
 func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), opts ...Option) (*Registry, error) {
 	if ruleFor == nil {
 		return nil, errors.New("sluice: NewRegistry: ruleFor is nil")
@@ -75,17 +79,20 @@ func (g *Registry) Peek(ctx context.Context, key string, n int64) (d Decision, e
 	return d, err
 }
 
-// TakeWithUndo makes the registry an [Undoer].
-func (g *Registry) TakeWithUndo(ctx context.Context, key string, n int64) (d Decision, _ Undo, err error) {
-	var receipt engine.Receipt
-	if err = g.decide(ctx, key, n, &engine.Call{Mode: step.Take, Receipt: &receipt}, &d); !d.Allowed {
-		return d, nil, err
+// TakeWithReceipt makes the registry a [ReceiptStore].
+func (g *Registry) TakeWithReceipt(ctx context.Context, key string, n int64) (d Decision, r Receipt, err error) {
+	if err = g.decide(ctx, key, n, &engine.Call{Mode: step.Take, Receipt: &r.charge}, &d); !d.Allowed {
+		return d, Receipt{}, err
 	}
-	kept := receipt
-	return d, func(context.Context) error {
-		g.keys.GiveBack(key, func(r engine.Ref) { r.Undo(kept) })
+	r.settler, r.key, r.n = g, key, n
+	return d, r, nil
+}
+
+func (g *Registry) settle(ctx context.Context, r Receipt, cost int64) error {
+	return settleOn(ctx, g, r.key, r.n, cost, func() error {
+		g.keys.GiveBack(r.key, func(ref engine.Ref) { ref.Settle(&r.charge, r.n-cost) })
 		return nil
-	}, nil
+	})
 }
 
 // Wait is [Limiter.Wait] for key.

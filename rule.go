@@ -37,7 +37,8 @@ type LeakyBucket struct {
 }
 
 // FixedWindow passes Limit units in each window of Per, and so up to twice that across a boundary.
-// Windows are aligned to Unix time: a day's window ends at midnight UTC.
+// Windows are aligned to Unix time: a day's window ends at midnight UTC. They follow the wall
+// clock when that is stepped or the machine sleeps.
 type FixedWindow struct {
 	Limit int64
 	Per   time.Duration
@@ -48,7 +49,7 @@ type FixedWindow struct {
 type SlidingWindow struct {
 	Limit int64
 	Per   time.Duration
-	Slots int // 0 means 10
+	Slots int // 0 means 60, or as few as 10 for a very high Limit
 }
 
 // SlidingLog never passes more than Limit units in any span of Per, and holds a charge for exactly
@@ -59,7 +60,8 @@ type SlidingLog struct {
 }
 
 // WeightedWindow estimates a sliding window from two fixed ones: it counts the previous window by
-// the share of the current one still to come. Nearly twice Limit can pass in a span of Per.
+// the share of the current one still to come. Nearly twice Limit can pass in a span of Per, and a
+// caller who keeps to the limit can be refused.
 type WeightedWindow struct {
 	Limit int64
 	Per   time.Duration

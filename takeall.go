@@ -17,64 +17,71 @@ type Claim struct {
 	N     int64
 }
 
+// Result is what became of one claim of [TakeEach].
+type Result struct {
+	// Decision is the claim's own. If another claim was refused, it is what Peek said.
+	Decision Decision
+
+	// Receipt is zero unless all the claims were allowed.
+	Receipt Receipt
+}
+
 // TakeAll takes every claim or none. The Decision is that of the tightest claim, as for [All], with
 // the least Remaining and the longest Delay and ResetAfter of them all.
 //
 // It peeks before it takes, so a refused caller does not touch the quota that it shares with others.
-// If a race or an error stops it midway, it undoes the claims that it took.
+// If a race or an error stops it midway, it gives back the claims that it took.
 func TakeAll(ctx context.Context, claims ...Claim) (Decision, error) {
-	var few [4]Undo
-	decision, _, err := takeAll(ctx, claims, few[:0], false)
-	return decision, err
-}
-
-// TakeAllWithUndo is [TakeAll]. If the claims are allowed, the Undo takes them all back, even after its
-// context is cancelled.
-func TakeAllWithUndo(ctx context.Context, claims ...Claim) (Decision, Undo, error) {
-	decision, undos, err := takeAll(ctx, claims, make([]Undo, 0, len(claims)), true)
-	if !decision.Allowed {
-		return decision, nil, err
+	if len(claims) == 1 && claims[0].Store != nil {
+		return claims[0].Store.Take(ctx, claims[0].Key, claims[0].N)
 	}
-	return decision, func(ctx context.Context) error { return undoAll(ctx, undos) }, nil
+	var few [4]Result
+	return TakeEach(ctx, claims, slices.Grow(few[:0], len(claims))[:len(claims)])
 }
 
-// takeAll appends the claims' Undos to undos. An Undo allocates, so the last claim gets one only if undoable.
-func takeAll(ctx context.Context, claims []Claim, undos []Undo, undoable bool) (Decision, []Undo, error) {
+// TakeEach is [TakeAll], and also sets results[i] to the Decision and the Receipt of claims[i]. The two slices
+// must have the same length. After an error the results mean nothing.
+func TakeEach(ctx context.Context, claims []Claim, results []Result) (Decision, error) {
+	if len(results) != len(claims) {
+		return Decision{}, fmt.Errorf("sluice: TakeEach: there are %d claims, and room for %d results", len(claims), len(results))
+	}
 	if len(claims) == 0 {
-		return Decision{Allowed: true, Remaining: math.MaxInt64, Rule: Unlimited{}}, undos, nil
+		return Decision{Allowed: true, Remaining: math.MaxInt64, Rule: Unlimited{}}, nil
 	}
-	var fewPeeked, fewTaken [4]Decision
-	peeked, err := peekAll(ctx, claims, fewPeeked[:0])
+	var few [4]Decision
+	peeked, err := peekAll(ctx, claims, few[:0])
 	if err != nil {
-		return Decision{}, nil, err
+		return Decision{}, err
+	}
+	for i := range results {
+		results[i] = Result{Decision: peeked[i]}
 	}
 
 	// The tightest claim goes first. If it is going to refuse, no other is charged, and its store still
 	// sees a real refusal, which it may count or cache.
-	taken, first := append(fewTaken[:0], peeked...), tallyOf(peeked).Tightest
+	first := tallyOf(results).Tightest
 	for offset := range claims {
 		i := (first + offset) % len(claims)
-		var undo Undo
-		if claim := claims[i]; undoable || offset < len(claims)-1 {
-			taken[i], undo, err = TakeWithUndo(ctx, claim.Store, claim.Key, claim.N)
-		} else {
-			taken[i], err = claim.Store.Take(ctx, claim.Key, claim.N)
+		claim, result := &claims[i], &results[i]
+		if result.Decision, result.Receipt, err = TakeWithReceipt(ctx, claim.Store, claim.Key, claim.N); err == nil && result.Decision.Allowed {
+			continue
+		}
+		peeked[i] = result.Decision
+		var undoErr error
+		for j := range results {
+			undoErr = errors.Join(undoErr, results[j].Receipt.Settle(ctx, 0))
+			results[j] = Result{Decision: peeked[j]}
+		}
+		// A refusal stands even if giving back fails: a charge that is left behind only admits less.
+		if err != nil && undoErr != nil {
+			err = errors.Join(err, undoErr)
 		}
 		if err != nil {
-			if undoErr := undoAll(ctx, undos); undoErr != nil {
-				err = errors.Join(err, undoErr)
-			}
-			return Decision{}, nil, err
+			return Decision{}, err
 		}
-		if !taken[i].Allowed {
-			// The refusal stands even if an undo fails: a charge that is left behind only admits less.
-			_ = undoAll(ctx, undos)
-			peeked[i] = taken[i]
-			return combine(peeked), nil, nil
-		}
-		undos = append(undos, undo)
+		break
 	}
-	return combine(taken), undos, nil
+	return combine(results), nil
 }
 
 // peekAll appends a Decision for each claim. A single claim needs no peek, and gets a placeholder.
@@ -95,25 +102,22 @@ func peekAll(ctx context.Context, claims []Claim, peeked []Decision) ([]Decision
 	return peeked, nil
 }
 
-// undoAll outlives ctx, since its end may be the very reason to undo.
-func undoAll(ctx context.Context, undos []Undo) (err error) {
-	for _, undo := range undos {
-		err = errors.Join(err, undo(context.WithoutCancel(ctx)))
-	}
-	return err
-}
-
-func tallyOf(decisions []Decision) (t step.Tally) {
-	for i := range decisions {
-		d := &decisions[i]
-		t.Add(i, !d.Allowed, d.Remaining, max(d.Delay, d.RetryAfter), d.ResetAfter)
+func tallyOf(results []Result) (t step.Tally) {
+	for i := range results {
+		d := &results[i].Decision
+		t.Add(i, !d.Allowed, d.Remaining, max(d.Delay, d.RetryAfter), d.ResetAfter, d.MoreAfter)
 	}
 	return t
 }
 
-func combine(decisions []Decision) Decision {
-	t := tallyOf(decisions)
-	whole := Decision{Allowed: !t.Refused, Remaining: t.Remaining, ResetAfter: t.ResetAfter, Rule: decisions[t.Tightest].Rule}
+func combine(results []Result) Decision {
+	t := tallyOf(results)
+	whole := Decision{
+		Allowed: !t.Refused, Remaining: t.Remaining, ResetAfter: t.ResetAfter, MoreAfter: t.MoreAfter, Rule: results[t.Tightest].Decision.Rule,
+	}
+	for i := range results {
+		whole.Degraded = whole.Degraded || results[i].Decision.Degraded
+	}
 	if t.Refused {
 		whole.RetryAfter = t.Wait
 	} else {

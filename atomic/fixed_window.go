@@ -16,6 +16,7 @@ import (
 
 type fixedWindow struct {
 	oneWord
+	step.WallTime
 	grid     step.Grid
 	perLimit intmath.Ratio
 }
@@ -30,7 +31,8 @@ func NewFixedWindow(limit int64, per time.Duration, origin time.Time) (*Meter, e
 	if err := step.CheckRange("Limit", limit, 1, grid.MaxRadix(step.Lifetime)); err != nil {
 		return nil, err
 	}
-	w := &fixedWindow{oneWord{uint64(limit), grid.Horizon(uint64(limit))}, grid, intmath.NewRatio(1, uint64(limit))}
+	w := &fixedWindow{oneWord: oneWord{uint64(limit)}, grid: grid, perLimit: intmath.NewRatio(1, uint64(limit))}
+	w.Init(per, grid.Horizon(uint64(limit)))
 	return &Meter{step.NewHandle(w)}, nil
 }
 
@@ -44,18 +46,25 @@ func (w *fixedWindow) current(seen uint64, now time.Duration) (window, count uin
 }
 
 func (w *fixedWindow) TryAllow(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
-	base := w.grid.Slot(now) * w.capacity
+	now, ok := w.Cached(now)
+	window := w.grid.Slot(now)
+	base := window * w.capacity
 	switch next := max(seen, base) + uint64(n); {
+	case !ok:
 	case next <= base+w.capacity:
 		return step.Commit(state, seen, next)
-	case seen <= base+w.capacity:
+	case seen <= base+w.capacity && w.grid.EvenStart(window+1)-now > step.ClockSkew:
 		return step.Refused
 	}
 	return step.Unsure
 }
 
-func (w *fixedWindow) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
-	now = w.horizon.Clamp(now)
+func (w *fixedWindow) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter, moreAfter time.Duration) {
+	if cached, ok := w.Cached(now); ok {
+		now = cached
+	} else {
+		now = w.At(now)
+	}
 	window, count := w.current(seen, now)
 	untilEnd := w.grid.EvenStart(window+1) - now
 
@@ -71,27 +80,27 @@ func (w *fixedWindow) Step(state []Word, seen uint64, now time.Duration, n int64
 		}
 		if mode.Charges(outcome) {
 			if count = min(count+uint64(n), w.capacity); !state[0].CompareAndSwap(seen, window*w.capacity+count) {
-				return step.Conflict, 0, 0, 0
+				return step.Conflict, 0, 0, 0, 0
 			}
 		}
 	}
 	if count == 0 {
 		untilEnd = 0
 	}
-	return outcome, int64(w.capacity - count), wait, untilEnd
+	return outcome, int64(w.capacity - count), wait, untilEnd, untilEnd
 }
 
 // Undo reaches only the current window.
-func (w *fixedWindow) Undo(state []Word, seen uint64, now time.Duration, n int64, at time.Duration) bool {
-	window, count := w.current(seen, w.horizon.Clamp(now))
-	if count == 0 || at != step.Newest && w.grid.Slot(w.horizon.Clamp(at)) < window {
-		return true
+func (w *fixedWindow) Undo(state []Word, seen uint64, now time.Duration, refund step.Refund) step.Outcome {
+	window, count := w.current(seen, w.At(now))
+	if count == 0 || refund.At != step.Newest && (w.grid.Slot(w.At(refund.At)) < window || w.ShiftedSince(refund.At)) {
+		return step.Admitted
 	}
-	return state[0].CompareAndSwap(seen, seen-min(uint64(n), count))
+	return step.Commit(state, seen, seen-min(uint64(refund.Units), count))
 }
 
 func (w *fixedWindow) base(now time.Duration) uint64 {
-	return w.grid.Slot(w.horizon.Clamp(now)) * w.capacity
+	return w.grid.Slot(w.At(now)) * w.capacity
 }
 
 func (w *fixedWindow) Idle(state []Word, now time.Duration) bool {

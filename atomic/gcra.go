@@ -35,6 +35,7 @@ type gcra struct {
 	burstMask uint64 // all ones in a token bucket; 0 in a leaky one, which lets no burst through undelayed
 
 	oneWord
+	horizon         step.Horizon
 	perUnit         intmath.Ratio // 1/unit
 	perTick         intmath.Ratio // nanoseconds in a tick
 	nanosecondTicks bool
@@ -80,7 +81,8 @@ func newGCRA(limit int64, per time.Duration, capacityField string, capacity int6
 	return &Meter{step.NewHandle(&gcra{
 		whole: ticksInPer / uint64(per), fraction: fraction + min(remainder, 1),
 		unit: unit, size: size, maxLevel: maxLevel, skew: skew, burstMask: burstMask,
-		oneWord:         oneWord{uint64(capacity), step.NewHorizon(intmath.Floor(math.MaxInt64-maxLevel-skew, uint64(per), ticksInPer))},
+		oneWord:         oneWord{uint64(capacity)},
+		horizon:         step.NewHorizon(intmath.Floor(math.MaxInt64-maxLevel-skew, uint64(per), ticksInPer)),
 		perUnit:         intmath.NewRatio(1, unit),
 		perTick:         intmath.NewRatio(uint64(per), ticksInPer),
 		nanosecondTicks: ticksInPer == uint64(per),
@@ -138,21 +140,23 @@ func (g *gcra) TryAllow(state []Word, seen uint64, now time.Duration, n int64) s
 	return step.Unsure
 }
 
-func (g *gcra) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (g *gcra) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter, moreAfter time.Duration) {
 	now = g.horizon.Clamp(now)
 	present := g.tick(now)
 	tat := max(seen, present)
 
-	// The two common cases come first: a request that passes at once, and one that does not fit.
+	// The two common cases come first: a request that passes at once, and one unit that does not fit.
 	switch cost := uint64(n) * g.unit; {
 	case uint64(n-1) >= g.capacity || mode&^step.Take != 0:
 	case tat-present <= g.tolerance(cost):
 		if mode == step.Take {
 			tat += cost
-			return step.Commit(state, seen, tat), g.remaining(tat - present), 0, g.timeOf(tat) - now
+			remaining = g.remaining(tat - present)
+			return step.Commit(state, seen, tat), remaining, 0, g.timeOf(tat) - now, g.fitsAt(tat, remaining+1) - now
 		}
-	case tat-present+cost > g.size:
-		return step.Refused, g.remaining(tat - present), g.timeOf(tat+cost-g.size) - now, g.timeOf(tat) - now
+	case n == 1 && tat-present+cost > g.size:
+		wait = g.fitsAt(tat, 1) - now
+		return step.Refused, 0, wait, g.timeOf(tat) - now, wait
 	}
 
 	outcome, wait, answered := step.Trivial(n, int64(g.capacity), mode)
@@ -169,36 +173,48 @@ func (g *gcra) Step(state []Word, seen uint64, now time.Duration, n int64, mode 
 		case mode&step.Force != 0:
 			wait = g.timeOf(charged-g.size) - now
 		default:
-			wait = g.timeOf(tat+cost-g.size) - now
+			wait = g.fitsAt(tat, n) - now
 		}
 		if mode.Charges(outcome) {
 			if tat = charged; !state[0].CompareAndSwap(seen, tat) {
-				return step.Conflict, 0, 0, 0
+				return step.Conflict, 0, 0, 0, 0
 			}
 		}
 	}
 	if tat == present || mode&step.OutcomeOnly != 0 {
-		return outcome, int64(g.capacity), wait, 0
+		return outcome, int64(g.capacity), wait, 0, 0
 	}
-	return outcome, g.remaining(tat - present), wait, g.timeOf(tat) - now
+	remaining = g.remaining(tat - present)
+	return outcome, remaining, wait, g.timeOf(tat) - now, g.fitsAt(tat, remaining+1) - now
+}
+
+// fitsAt returns when n units, which do not fit now, will fit.
+func (g *gcra) fitsAt(tat uint64, n int64) time.Duration {
+	return g.timeOf(tat + uint64(n)*g.unit - g.size)
 }
 
 // remaining returns the units that fit above a level.
 func (g *gcra) remaining(level uint64) int64 { return int64(g.perUnit.Of(g.size - min(level, g.size))) }
 
-func (g *gcra) Undo(state []Word, seen uint64, now time.Duration, n int64, at time.Duration) bool {
-	present, cost := g.Tick(now), g.Cost(n)
-	if at != step.Newest {
-		charged := g.Tick(at)
+func (g *gcra) Undo(state []Word, seen uint64, now time.Duration, refund step.Refund) step.Outcome {
+	present, ticks := g.Tick(now), g.Cost(refund.Units)
+	if refund.At != step.Newest {
+		// Without the charge, the level might have been 0, and the refill since then would have been lost.
+		// So only the ticks of the charge that the present has not reached are certain to still count.
+		start := g.Tick(refund.At)
+		end := start + g.Cost(refund.Charged)
+		ticks = min(ticks, end-min(end, max(present, start)))
+
 		// Others have queued behind this charge. Shortening the queue would give the next request the same
 		// time as the last of them.
-		if g.leaky() && seen > charged+cost {
-			return true
+		if g.leaky() && seen > end {
+			ticks = 0
 		}
-		// Without the charge, the level might have been 0, and the refill since then would have been lost.
-		cost -= min(cost, max(present, charged)-charged)
 	}
-	return seen <= present || cost == 0 || state[0].CompareAndSwap(seen, seen-min(cost, seen-present))
+	if seen <= present || ticks == 0 {
+		return step.Admitted
+	}
+	return step.Commit(state, seen, seen-min(ticks, seen-present))
 }
 
 func (g *gcra) DebtFreeAt(tat uint64) time.Duration { return g.timeOf(tat - min(tat, g.tolerance(0))) }

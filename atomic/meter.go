@@ -36,7 +36,6 @@ func (m *Meter) Take(state *Word, now time.Duration, n int64) (allowed bool, rem
 // oneWord is what both algorithms share: their state is one word, and a higher word admits less.
 type oneWord struct {
 	capacity uint64 // in units
-	horizon  step.Horizon
 }
 
 func (o *oneWord) Words() int           { return 1 }

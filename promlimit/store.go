@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/clock"
 )
 
-// Store is a [sluice.Undoer] that measures the calls to another store, and the
+// Store is a [sluice.ReceiptStore] that measures the calls to another store, and the
 // [prometheus.Collector] of those measurements.
 type Store struct {
 	inner sluice.Store
@@ -61,19 +61,22 @@ func (s *Store) Take(ctx context.Context, key string, n int64) (sluice.Decision,
 	return decision, err
 }
 
-// TakeWithUndo counts as a decision, and its Undo as a refund.
-func (s *Store) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
+// TakeWithReceipt counts as a decision. Its Settle is timed as a charge or a refund.
+func (s *Store) TakeWithReceipt(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Receipt, error) {
 	c := s.begin(ctx)
-	decision, undo, err := sluice.TakeWithUndo(ctx, s.inner, key, n)
-	s.decided(ctx, c, decision.Allowed, err)
-	if undo == nil {
-		return decision, nil, err
+	decision, receipt, err := sluice.TakeWithReceipt(ctx, s.inner, key, n)
+	if s.decided(ctx, c, decision.Allowed, err); !decision.Allowed {
+		return decision, receipt, err
 	}
-	return decision, func(ctx context.Context) error {
-		c := s.begin(ctx)
-		s.undone.Inc()
-		return s.finish(ctx, &s.refund, c, undo(ctx))
-	}, err
+	return decision, sluice.NewReceipt(func(ctx context.Context, cost int64) error {
+		c, op := s.begin(ctx), &s.refund
+		if cost > n {
+			op = &s.charge
+		} else if cost == 0 {
+			s.undone.Inc()
+		}
+		return s.finish(ctx, op, c, receipt.Settle(ctx, cost))
+	}), err
 }
 
 // Peek does not count as a decision, so [sluice.TakeAll], which peeks first, counts only once.

@@ -90,7 +90,7 @@ func TestDecisionsAndKeysAreCountedWithNoSeriesForEachKey(t *testing.T) {
 func TestEachMethodReturnsAndCountsItsError(t *testing.T) {
 	m, ctx := wrap(t, &admittest.Stub{Err: admittest.ErrSecret}), t.Context()
 	_, takeErr := m.Take(ctx, "k", 1)
-	_, _, undoableErr := m.TakeWithUndo(ctx, "k", 1)
+	_, _, undoableErr := m.TakeWithReceipt(ctx, "k", 1)
 	_, peekErr := m.Peek(ctx, "k", 1)
 	_, chargeErr := m.Charge(ctx, "k", 1)
 	for _, err := range []error{takeErr, undoableErr, peekErr, chargeErr, m.WaitN(ctx, "k", 1), m.Refund(ctx, "k", 1), m.Reset(ctx, "k")} {
@@ -177,15 +177,15 @@ func TestTakeAllCountsOnceAndOnlyOnTheLimitThatRefuses(t *testing.T) {
 func TestTheUndoIsTheInnerStoresOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := wrap(t, admittest.Store(t, "fixed-window 5/s"))
-		_, undoOld, err := sluice.TakeWithUndo(t.Context(), m.Store, "k", 1)
+		_, undoOld, err := sluice.TakeWithReceipt(t.Context(), m.Store, "k", 1)
 		require.NoError(t, err)
 		time.Sleep(time.Second)
-		_, undoNew, err := sluice.TakeWithUndo(t.Context(), m.Store, "k", 2)
+		_, undoNew, err := sluice.TakeWithReceipt(t.Context(), m.Store, "k", 2)
 		require.NoError(t, err)
 
-		require.NoError(t, undoOld(t.Context()))
+		require.NoError(t, undoOld.Settle(t.Context(), 0))
 		assert.EqualValues(t, 3, admittest.Remaining(t, m, "k"), "a Refund would have reached the new window")
-		require.NoError(t, undoNew(t.Context()))
+		require.NoError(t, undoNew.Settle(t.Context(), 0))
 		assert.EqualValues(t, 5, admittest.Remaining(t, m, "k"))
 		m.shows(map[string]float64{"undos_total api": 2})
 	})

@@ -27,7 +27,7 @@ func hasWindow(rule sluice.Rule) bool {
 func TestConformance(t *testing.T) {
 	client := newClient(t, redistest.Start(t))
 	conformance.Run(t, conformance.Config{
-		Resolution: time.Microsecond, Tolerance: time.Microsecond, Undo: true, ConvertsOnWrite: true, Timelines: 25,
+		Resolution: time.Microsecond, Tolerance: time.Microsecond, LacksMoreAfter: true, ConvertsOnWrite: true, Timelines: 25,
 		New: func(rule sluice.Rule, clock *conformance.Clock) (conformance.Subject, error) {
 			l, err := redislimit.New(client, freshName(), rule, strict(redislimit.WithClock(clock.Now))...)
 			if err != nil {
@@ -84,9 +84,10 @@ func compareWithModel(t *rapid.T, l *redislimit.Limiter, clock *conformance.Cloc
 			state = state.Refund(now, n)
 			continue
 		}
-		got, undo, err := l.TakeWithUndo(t.Context(), "k", n)
+		got, undo, err := l.TakeWithReceipt(t.Context(), "k", n)
 		require.NoError(t, err)
 		after, want := state.Take(now, n)
+		want.MoreAfter = 0
 		want.Rule = got.Rule // members that tie to the microsecond may not tie to the nanosecond
 		require.Equal(t, ceiled(want), got)
 		if state = after; verb == 14 && got.Allowed {
@@ -94,8 +95,8 @@ func compareWithModel(t *rapid.T, l *redislimit.Limiter, clock *conformance.Cloc
 			state, _ = state.Charge(later, 1)
 			_, err = l.Charge(t.Context(), "k", 1)
 			require.NoError(t, err)
-			require.NoError(t, undo(t.Context()))
-			state = state.Undo(later, model.Receipt{At: now, N: n, After: after})
+			require.NoError(t, undo.Settle(t.Context(), 0))
+			state = state.Settle(later, model.Receipt{At: now, N: n, After: after}, 0)
 		}
 	}
 }

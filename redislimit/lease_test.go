@@ -152,9 +152,9 @@ func TestUndoAndWaitUseTheLease(t *testing.T) {
 	l := machine(t, server, bucket(1, time.Minute, 10_000), frozen, leasing)
 	spent := heat(t, l)
 	for range 200 {
-		_, undo, err := l.TakeWithUndo(t.Context(), "k", 2)
+		_, undo, err := l.TakeWithReceipt(t.Context(), "k", 2)
 		require.NoError(t, err)
-		require.NoError(t, undo(t.Context()))
+		require.NoError(t, undo.Settle(t.Context(), 0))
 		require.NoError(t, l.WaitN(t.Context(), "k", 1))
 	}
 	assert.Less(t, server.ScriptCalls(), 100)

@@ -33,7 +33,7 @@ type Limiter struct {
 	keyed    *sluice.Keyed[string] // the fallback
 }
 
-var _ sluice.Undoer = (*Limiter)(nil)
+var _ sluice.ReceiptStore = (*Limiter)(nil)
 
 // New returns a Limiter on the caller's client, which it may share. It does not call Redis.
 //

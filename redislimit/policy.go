@@ -21,7 +21,7 @@ type fallback interface {
 }
 
 // askPolicy answers a take or a peek that Redis could not.
-func (s *store) askPolicy(ctx context.Context, key string, c *call, undo *sluice.Undo, cause error) (d sluice.Decision, err error) {
+func (s *store) askPolicy(ctx context.Context, key string, c *call, undo *sluice.Receipt, cause error) (d sluice.Decision, err error) {
 	s.fallbacks.Add(1)
 	switch {
 	case s.policy == ReturnError:
@@ -33,7 +33,7 @@ func (s *store) askPolicy(ctx context.Context, key string, c *call, undo *sluice
 	case c.NoDelay:
 		d.Allowed, err = s.fallback.AllowN(ctx, key, c.N)
 	case undo != nil:
-		d, *undo, err = sluice.TakeWithUndo(ctx, s.fallback, key, c.N)
+		d, *undo, err = sluice.TakeWithReceipt(ctx, s.fallback, key, c.N)
 	default:
 		d, err = s.fallback.Take(ctx, key, c.N)
 	}

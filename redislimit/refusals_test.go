@@ -90,14 +90,14 @@ func TestALargerCostIsToldItsOwnWait(t *testing.T) {
 func TestGivingBackOrChangingTheRuleClearsARefusal(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
-	for name, clear := range map[string]func(*redislimit.Limiter, sluice.Undo) error{
-		"Refund":  func(l *redislimit.Limiter, _ sluice.Undo) error { return l.Refund(t.Context(), "k", 1) },
-		"Reset":   func(l *redislimit.Limiter, _ sluice.Undo) error { return l.Reset(t.Context(), "k") },
-		"Undo":    func(_ *redislimit.Limiter, undo sluice.Undo) error { return undo(t.Context()) },
-		"SetRule": func(l *redislimit.Limiter, _ sluice.Undo) error { return l.SetRule(slow(2)) },
+	for name, clear := range map[string]func(*redislimit.Limiter, sluice.Receipt) error{
+		"Refund":  func(l *redislimit.Limiter, _ sluice.Receipt) error { return l.Refund(t.Context(), "k", 1) },
+		"Reset":   func(l *redislimit.Limiter, _ sluice.Receipt) error { return l.Reset(t.Context(), "k") },
+		"Undo":    func(_ *redislimit.Limiter, undo sluice.Receipt) error { return undo.Settle(t.Context(), 0) },
+		"SetRule": func(l *redislimit.Limiter, _ sluice.Receipt) error { return l.SetRule(slow(2)) },
 	} {
 		l := open(t, server.URL(), name, slow(1), strict(frozen)...)
-		_, undo, err := l.TakeWithUndo(t.Context(), "k", 1)
+		_, undo, err := l.TakeWithReceipt(t.Context(), "k", 1)
 		require.NoError(t, err)
 		require.False(t, take(t, l, "k", 1).Allowed)
 		require.NoError(t, clear(l, undo))

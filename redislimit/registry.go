@@ -31,7 +31,7 @@ type Registry struct {
 	local *sluice.Registry // the fallback
 }
 
-var _ sluice.Undoer = (*Registry)(nil)
+var _ sluice.ReceiptStore = (*Registry)(nil)
 
 // NewRegistry is [New] with a rule for each key. It treats ruleFor as [sluice.NewRegistry] does: an
 // answer is cached for a minute ([WithRuleTTL]), and an error is never cached. [WithLeases] applies to the

@@ -136,15 +136,10 @@ func (s *store) Peek(ctx context.Context, key string, n int64) (d sluice.Decisio
 	return d, err
 }
 
-// TakeWithUndo is Take, and if that is allowed returns the way to take it back. See [sluice.Undoer].
-func (s *store) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
-	undo := sluice.Undo(func(context.Context) error { return nil })
-	var d sluice.Decision
-	err := s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n}}, &d, &undo)
-	if !d.Allowed {
-		undo = nil
-	}
-	return d, undo, err
+// TakeWithReceipt is Take, and if that is allowed returns the way to take it back. See [sluice.ReceiptStore].
+func (s *store) TakeWithReceipt(ctx context.Context, key string, n int64) (d sluice.Decision, receipt sluice.Receipt, err error) {
+	err = s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n}}, &d, &receipt)
+	return d, receipt, err
 }
 
 // Charge charges n units to key whether they fit or not, and returns how long the caller would have had

@@ -13,28 +13,31 @@ import (
 
 // ask answers a take or a peek. If undo is not nil, it is set when something was charged. The Decision
 // is filled in place, since copying it through each layer would double the cost of a leased take.
-func (s *store) ask(ctx context.Context, key string, c *call, d *sluice.Decision, undo *sluice.Undo) (err error) {
+func (s *store) ask(ctx context.Context, key string, c *call, d *sluice.Decision, undo *sluice.Receipt) (err error) {
 	if c.rule, err = s.begin(ctx, key, c.Verb); err != nil {
 		return err
 	}
 	c.id = keyID(key)
 	switch err = s.decide(ctx, c, d); {
-	case err == nil && undo != nil && c.reply != "":
-		*undo = s.undoOf(*c)
+	case err == nil && undo != nil && d.Allowed:
+		*undo = s.receiptOf(key, *c)
 	case err != nil && errors.Is(err, ErrUnavailable):
 		*d, err = s.askPolicy(ctx, key, c, undo, err)
 	}
 	return err
 }
 
-func (s *store) undoOf(c call) sluice.Undo {
-	c.id = strings.Clone(c.id)
-	return func(context.Context) error {
-		if c.lease != nil && c.lease.putBack(c.N) {
-			return nil
+func (s *store) receiptOf(key string, c call) sluice.Receipt {
+	key, c.id = strings.Clone(key), strings.Clone(c.id)
+	return sluice.NewReceipt(func(ctx context.Context, cost int64) (err error) {
+		switch {
+		case cost > c.N:
+			_, err = s.Charge(ctx, key, cost-c.N)
+		case cost < c.N && c.reply != "" && (c.lease == nil || !c.lease.putBack(c.N-cost)):
+			err = s.giveBack(c.undo(c.N - cost))
 		}
-		return s.giveBack(c.undo(c.N))
-	}
+		return err
+	})
 }
 
 // roundTrip is what a take or a peek has learnt before it calls Redis.

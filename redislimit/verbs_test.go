@@ -15,7 +15,7 @@ import (
 
 // verbs is what a Limiter and a Registry have in common.
 type verbs interface {
-	sluice.Undoer
+	sluice.ReceiptStore
 	allower
 	AllowN(ctx context.Context, key string, n int64) (bool, error)
 	Wait(ctx context.Context, key string) error
@@ -96,10 +96,10 @@ func TestAContextThatHasEndedStopsADecision(t *testing.T) {
 		take(t, store, key, 1)
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
-		_, _, undoErr := store.TakeWithUndo(ctx, key, 1)
+		_, _, undoErr := store.TakeWithReceipt(ctx, key, 1)
 		for verb, err := range map[string]error{
 			"Allow": errorOf(store.Allow(ctx, key)), "AllowN": errorOf(store.AllowN(ctx, key, 2)),
-			"Take": errorOf(store.Take(ctx, key, 1)), "TakeWithUndo": undoErr, "Peek": errorOf(store.Peek(ctx, key, 1)),
+			"Take": errorOf(store.Take(ctx, key, 1)), "TakeWithReceipt": undoErr, "Peek": errorOf(store.Peek(ctx, key, 1)),
 			"Wait": store.Wait(ctx, key), "WaitN": store.WaitN(ctx, key, 2),
 		} {
 			assert.Equal(t, context.Canceled, err, verb)
@@ -111,7 +111,7 @@ func TestAContextThatHasEndedStopsADecision(t *testing.T) {
 func TestAContextThatHasEndedDoesNotStopARecord(t *testing.T) {
 	onRedisAndTheFallback(t, sluice.SlidingLog{Limit: 10, Per: day}, func(t *testing.T, store verbs, key string) {
 		ctx, cancel := context.WithCancel(t.Context())
-		_, undo, err := store.TakeWithUndo(ctx, key, 2)
+		_, undo, err := store.TakeWithReceipt(ctx, key, 2)
 		require.NoError(t, err)
 		cancel()
 		leaves := func(want int64, err error) {
@@ -119,7 +119,7 @@ func TestAContextThatHasEndedDoesNotStopARecord(t *testing.T) {
 			require.NoError(t, err)
 			assert.Equal(t, want, peek(t, store, key, 1).Remaining)
 		}
-		leaves(10, undo(ctx))
+		leaves(10, undo.Settle(ctx, 0))
 		leaves(5, errorOf(store.Charge(ctx, key, 5)))
 		leaves(6, store.Refund(ctx, key, 1))
 		leaves(10, store.Reset(ctx, key))

@@ -1,7 +1,7 @@
 // Package sharded is where the state of many keys lives: a flat [Table] of hashes and words (table.go, with
-// eviction in evict.go), a [Map] of whole keys, and [Stripes] that spread one hot bucket over the cores.
+// eviction in evict.go), and [Stripes] that spread one hot bucket over the cores.
 //
-// Most programs want package sluice, whose Keyed and Registry are built on these. Use a Table directly to
+// Most programs want package sluice, whose Keyed is built on a Table. Use a Table directly to
 // bring your own hash, with an algorithm from package atomic or sliding.
 package sharded
 

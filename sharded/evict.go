@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/extendible"
 	"github.com/sluice/sluice/internal/intmath"
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/sweep"
@@ -31,30 +32,30 @@ func (t *Table[A]) makeRoom(s *shard[A]) {
 	}
 	// Just after the cap is lowered there may be several keys too many, and one shard must not lose them all.
 	if t.keys.Load() > t.maxKeys.Load() {
-		s.mu.Unlock()
-		s = t.lock(rand.Uint64())
+		s.Unlock()
+		s = t.shards.Lock(rand.Uint64())
 	}
 	// This shard can be empty only when the cap is small relative to the number of shards. Evict from the next.
-	for s.keys == 0 {
-		s.mu.Unlock()
+	for s.Data.keys == 0 {
+		s.Unlock()
 		if t.keys.Load() < t.maxKeys.Load() {
 			return
 		}
-		s = t.lock(s.first + s.width())
+		s = t.shards.Lock(s.Next())
 	}
-	now, held := t.clock.Now(), s.keys
+	now, held := t.clock.Now(), s.Data.keys
 	wanted := max(held/evictOneIn, 1)
 	c := t.drain(now, 0, s)
 	if idle := held - c.keys(); 4*idle < wanted {
 		t.evict(&c, held-wanted, now)
 	}
-	t.rebuild(&c, s.depth, s)
+	t.rebuild(&c, s.Range, s)
 }
 
 // grow rebuilds a locked shard with room for more keys, and unlocks it.
 func (t *Table[A]) grow(s *shard[A]) {
 	c := t.drain(t.clock.Now(), sweep.Grace, s)
-	t.rebuild(&c, s.depth, s)
+	t.rebuild(&c, s.Range, s)
 }
 
 // evict drops the keys that have used least. An evicted key does not get a fresh quota: the table cannot tell
@@ -92,68 +93,34 @@ func (t *Table[A]) evict(c *drained[A], keep int, now time.Duration) {
 	t.droppedAtCap.Add(uint64(drop))
 }
 
-// eachShard calls visit with each shard in turn, locked. Visit unlocks it. The guard, if there is one,
-// is held from before each shard is locked until after its visit.
-func (t *Table[A]) eachShard(guard sync.Locker, visit func(s *shard[A])) {
-	for hash := uint64(0); ; {
-		if guard != nil {
-			guard.Lock()
-		}
-		s := t.lock(hash)
-		visit(s)
-		if guard != nil {
-			guard.Unlock()
-		}
-		if hash = s.first + s.width(); hash == 0 {
-			return
-		}
-	}
-}
-
 func (t *Table[A]) sweep(now time.Duration) {
 	// With a manual clock the sweep runs inside a user's call, which must not wait for Convert.
 	if !t.maintaining.TryLock() {
 		return
 	}
 	defer t.maintaining.Unlock()
-	t.eachShard(nil, func(s *shard[A]) {
+	t.shards.Each(nil, func(s *shard[A]) {
 		idle := 0
-		for _, state := range s.entries {
-			if s.ops.Idle(state, now-sweep.Grace) {
+		for _, state := range s.Data.entries {
+			if s.Data.ops.Idle(state, now-sweep.Grace) {
 				idle++
 			}
 		}
-		if idle > 0 && idle*sweepOneIn >= s.keys && !s.stillPrecharged(now-sweep.Grace) {
+		if idle > 0 && idle*sweepOneIn >= s.Data.keys && !s.Data.stillPrecharged(now-sweep.Grace) {
 			c := t.drain(now, sweep.Grace, s)
-			t.rebuild(&c, s.depth, s)
+			t.rebuild(&c, s.Range, s)
 		} else {
-			s.mu.Unlock()
+			s.Unlock()
 		}
-		t.joinShards(s.first+s.width()-1, now)
+		small := func(lower, upper *slots[A]) bool { return lower.keys+upper.keys <= maxShardKeys(upper.algorithm)/4 }
+		t.shards.Join(s.Next()-1, small, func(whole extendible.Range, lower, upper *shard[A]) {
+			c := t.drain(now, sweep.Grace, lower, upper)
+			t.rebuild(&c, whole, lower, upper)
+		})
 	})
-	t.shrinkDirectory()
+	t.shards.Shrink()
 	if t.config.OnSweep != nil {
 		t.config.OnSweep()
-	}
-}
-
-// joinShards joins the shard that has hash with the one before it, for as long as they are the two halves
-// of a small one.
-func (t *Table[A]) joinShards(hash uint64, now time.Duration) {
-	for {
-		upper := t.lock(hash)
-		if upper.first&upper.width() == 0 {
-			upper.mu.Unlock()
-			return
-		}
-		lower := t.lock(upper.first - 1)
-		if lower.depth != upper.depth || lower.keys+upper.keys > maxShardKeys(upper.algorithm)/4 {
-			lower.mu.Unlock()
-			upper.mu.Unlock()
-			return
-		}
-		c := t.drain(now, sweep.Grace, lower, upper)
-		t.rebuild(&c, upper.depth-1, lower, upper)
 	}
 }
 
@@ -166,7 +133,7 @@ func (t *Table[A]) Convert(next A, guard sync.Locker, inherit func(hash uint64, 
 	maxKeys := t.capFor(next)
 	blank, keys := make([]Word, step.StatesOf(next).Words()), t.keys.Load()
 
-	t.eachShard(guard, func(s *shard[A]) {
+	t.shards.Each(guard, func(s *shard[A]) {
 		old := t.drain(t.clock.Now(), sweep.Grace, s)
 		// Read after the move, so that no charge is later than the change.
 		now := t.clock.AfterCharges(t.clock.Now())
@@ -186,7 +153,7 @@ func (t *Table[A]) Convert(next A, guard sync.Locker, inherit func(hash uint64, 
 			c.evicted = make([]Word, len(blank))
 			inherit(emptySlot, c.evicted, old.algorithm, old.evicted, now)
 		}
-		t.rebuild(&c, s.depth, s)
+		t.rebuild(&c, s.Range, s)
 	})
 	t.maxKeys.Store(maxKeys)
 }

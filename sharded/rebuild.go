@@ -3,9 +3,9 @@ package sharded
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/extendible"
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
 )
@@ -57,13 +57,15 @@ func (c *drained[A]) addEvicted(state []Word, now time.Duration) {
 // drain moves every key out of some locked shards, and drops those that have been idle for the grace period.
 func (t *Table[A]) drain(now, grace time.Duration, shards ...*shard[A]) drained[A] {
 	idleAt := now - grace
-	c := drained[A]{algorithm: shards[0].algorithm, ops: shards[0].ops, stride: int(shards[0].stride), blank: shards[0].blank, buffer: buffers.Get().(*[]Word)}
+	first := &shards[0].Data
+	c := drained[A]{algorithm: first.algorithm, ops: first.ops, stride: int(first.stride), blank: first.blank, buffer: buffers.Get().(*[]Word)}
 	held, end, prechargeExpired := 0, 0, false
 	for _, s := range shards {
-		held += s.keys
+		held += s.Data.keys
 	}
 	*c.buffer = slices.Grow((*c.buffer)[:0], held*c.stride)[:held*c.stride]
-	for _, s := range shards {
+	for _, locked := range shards {
+		s := &locked.Data
 		// While new keys start precharged, an idle key differs from a new one, and dropping it would undo its Reset.
 		precharged := s.stillPrecharged(idleAt)
 		keepIdle := precharged && grace > 0
@@ -90,19 +92,13 @@ func (t *Table[A]) drain(now, grace time.Duration, shards ...*shard[A]) drained[
 	return c
 }
 
-// rebuild replaces some adjacent locked shards by one of the given depth, or by its halves if it is too
-// large, and unlocks them.
-func (t *Table[A]) rebuild(c *drained[A], depth uint8, old ...*shard[A]) {
+// rebuild replaces some adjacent locked shards by one of the whole range, or by its halves if it is too large,
+// and unlocks them.
+func (t *Table[A]) rebuild(c *drained[A], whole extendible.Range, old ...*shard[A]) {
 	var few [2]*shard[A]
-	built := t.build(few[:0], c, c.slots, depth, old[0].first)
+	built := t.build(few[:0], c, c.slots, whole)
 	buffers.Put(c.buffer)
-	for _, s := range old {
-		s.retired.Store(true)
-	}
-	t.publish(built)
-	for _, s := range old {
-		s.mu.Unlock()
-	}
+	t.shards.Replace(built, old...)
 }
 
 func maxShardKeys(algorithm Algorithm) int {
@@ -110,14 +106,13 @@ func maxShardKeys(algorithm Algorithm) int {
 }
 
 // build appends the shards that hold slots, a part of the drained keys, with room for more.
-func (t *Table[A]) build(built []*shard[A], c *drained[A], slots []Word, depth uint8, first uint64) []*shard[A] {
-	keys := len(slots) / c.stride
+func (t *Table[A]) build(built []*shard[A], c *drained[A], filled []Word, hashes extendible.Range) []*shard[A] {
+	keys := len(filled) / c.stride
 	// The depth is bounded by the keys, so that hashes which agree in their top bits cannot inflate the directory.
-	if keys > maxShardKeys(c.algorithm) && t.keys.Load()>>depth > 1 {
-		bit := uint64(1) << (63 - depth)
-		middle := partition(slots, c.stride, bit)
-		built = t.build(built, c, slots[:middle], depth+1, first)
-		return t.build(built, c, slots[middle:], depth+1, first|bit)
+	if keys > maxShardKeys(c.algorithm) && t.keys.Load()>>hashes.Depth > 1 {
+		lower, upper := hashes.Halves()
+		middle := partition(filled, c.stride, upper.First)
+		return t.build(t.build(built, c, filled[:middle], lower), c, filled[middle:], upper)
 	}
 
 	fill := dense
@@ -127,25 +122,26 @@ func (t *Table[A]) build(built []*shard[A], c *drained[A], slots []Word, depth u
 	// The allocator rounds up, so use all that it gives.
 	array := slices.Grow([]Word(nil), max((keys+1)*100/fill.built, keys+2)*c.stride)
 	size := cap(array) / c.stride
-	s := &shard[A]{
-		slots: array[:size*c.stride], size: uint64(size), stride: uint64(c.stride),
+	next := &shard[A]{Range: hashes, Data: slots[A]{
+		words: array[:size*c.stride], size: uint64(size), stride: uint64(c.stride),
 		algorithm: c.algorithm, ops: c.ops, initial: c.blank, blank: c.blank,
-		depth: depth, first: first, keys: keys, freeSlots: max(size*fill.full/100-keys, 1),
-	}
+		keys: keys, freeSlots: max(size*fill.full/100-keys, 1),
+	}}
+	s := &next.Data
 	if c.evicted != nil {
 		s.initial, s.precharged = c.evicted, true
 	}
-	for slot := range slices.Chunk(slots, c.stride) {
+	for slot := range slices.Chunk(filled, c.stride) {
 		at, _ := s.probe(slot[0].Load())
-		word.Copy(s.slots[at:], slot)
+		word.Copy(s.words[at:], slot)
 	}
-	return append(built, s)
+	return append(built, next)
 }
 
-// partition puts the slots whose hash lacks bit first, and returns where the others begin.
-func partition(slots []Word, stride int, bit uint64) (middle int) {
+// partition puts the slots whose hash is below boundary first, and returns where the others begin.
+func partition(slots []Word, stride int, boundary uint64) (middle int) {
 	for at := 0; at < len(slots); at += stride {
-		if slots[at].Load()&bit != 0 {
+		if slots[at].Load() >= boundary {
 			continue
 		}
 		for i := range stride {
@@ -156,42 +152,4 @@ func partition(slots []Word, stride int, bit uint64) (middle int) {
 		middle += stride
 	}
 	return middle
-}
-
-// publish points the directory at new shards. A reader of an older directory finds retired shards.
-func (t *Table[A]) publish(shards []*shard[A]) {
-	t.publishing.Lock()
-	defer t.publishing.Unlock()
-	for _, s := range shards {
-		dir := t.directory.Load()
-		if 64-s.depth < dir.shift {
-			dir = dir.resized(64 - s.depth)
-			t.directory.Store(dir)
-		}
-		word.Yield()
-		for i := range uint64(1) << (64 - s.depth - dir.shift) {
-			dir.shards[s.first>>dir.shift+i].Store(s)
-		}
-	}
-}
-
-func (d *directory[A]) resized(shift uint8) *directory[A] {
-	next := &directory[A]{shift: shift, shards: make([]atomic.Pointer[shard[A]], 1<<(64-shift))}
-	for i := range next.shards {
-		next.shards[i].Store(d.shards[uint64(i)<<shift>>d.shift].Load())
-	}
-	return next
-}
-
-// shrinkDirectory makes the directory no larger than its deepest shard needs.
-func (t *Table[A]) shrinkDirectory() {
-	t.publishing.Lock()
-	defer t.publishing.Unlock()
-	dir, depth := t.directory.Load(), uint8(0)
-	for i := range dir.shards {
-		depth = max(depth, dir.shards[i].Load().depth)
-	}
-	if 64-depth > dir.shift {
-		t.directory.Store(dir.resized(64 - depth))
-	}
 }

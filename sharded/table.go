@@ -1,6 +1,6 @@
 package sharded
 
-// A Table uses extendible hashing (Fagin et al., 1979), with linear probing inside each shard.
+// A Table uses extendible hashing (package extendible), with linear probing inside each shard.
 //
 // Layout: a directory maps a hash's top bits to a shard. A shard is one pointer-free array of slots, each
 // a hash and then a state. Shards split and merge so that each stays small.
@@ -21,6 +21,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/extendible"
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/sweep"
 	"github.com/sluice/sluice/internal/word"
@@ -37,17 +38,16 @@ const (
 
 // Table holds a state for each 64-bit hash. Idle keys are dropped automatically, and there is nothing to close.
 type Table[A Algorithm] struct {
-	directory atomic.Pointer[directory[A]]
-	clock     *Clock
-	sweeper   *sweep.Sweeper
-	config    Config
+	shards  extendible.Directory[slots[A]]
+	clock   *Clock
+	sweeper *sweep.Sweeper
+	config  Config
 
 	_            [64]byte // lookups read the above; new keys write the below
 	keys         atomic.Int64
 	maxKeys      atomic.Int64
 	droppedIdle  atomic.Uint64
 	droppedAtCap atomic.Uint64
-	publishing   sync.Mutex
 	maintaining  sync.Mutex // held to sweep or convert; only its holder locks two shards at once
 }
 
@@ -60,27 +60,22 @@ type Config struct {
 	OnSweep func()
 }
 
-type directory[A Algorithm] struct {
-	shift  uint8 // 64 less the bits that index shards
-	shards []atomic.Pointer[shard[A]]
-}
+type shard[A Algorithm] = extendible.Shard[slots[A]]
 
-type shard[A Algorithm] struct {
-	slots      []Word
+// slots is the contents of a shard.
+type slots[A Algorithm] struct {
+	words      []Word
 	size       uint64 // in slots, one at least of which is empty
 	stride     uint64
 	algorithm  A
 	ops        step.States // of the algorithm
 	initial    []Word      // the state that a new key starts from; never written
 	precharged bool        // initial is not blank: it has used as much as the keys that were evicted
-	depth      uint8       // the shard has the hashes that share this many top bits with first
-	first      uint64
-	retired    atomic.Bool
+	blank      []Word      // a new state, shared by all shards
 
-	mu        sync.Mutex
+	// These two are guarded by the shard's mutex.
 	keys      int
-	freeSlots int    // slots that may yet be filled
-	blank     []Word // a new state, shared by all shards
+	freeSlots int // slots that may yet be filled
 }
 
 // NewTable returns an empty table for states of algorithm, which its callers step at the times of clock.
@@ -91,12 +86,17 @@ func NewTable[A Algorithm](algorithm A, clock *Clock, config Config) (*Table[A],
 	t := &Table[A]{clock: clock, config: config}
 	t.sweeper = sweep.New(clock, sweepTimePerKey, t.Len, t.sweep)
 	t.maxKeys.Store(t.capFor(algorithm))
-	dir := &directory[A]{shift: 64, shards: make([]atomic.Pointer[shard[A]], 1)}
 	ops := step.StatesOf(algorithm)
 	blank := make([]Word, ops.Words())
-	dir.shards[0].Store(&shard[A]{slots: make([]Word, 1), size: 1, stride: uint64(len(blank)) + 1, algorithm: algorithm, ops: ops, initial: blank, blank: blank})
-	t.directory.Store(dir)
+	t.shards.Init(&shard[A]{Data: slots[A]{
+		words: make([]Word, 1), size: 1, stride: uint64(len(blank)) + 1, algorithm: algorithm, ops: ops, initial: blank, blank: blank,
+	}})
 	return t, nil
+}
+
+// MaxKeys returns the cap on keys under an algorithm, and whether that is the default.
+func (t *Table[A]) MaxKeys(algorithm A) (keys int64, isDefault bool) {
+	return t.capFor(algorithm), t.config.MaxKeys == 0
 }
 
 func (t *Table[A]) capFor(algorithm A) int64 {
@@ -113,7 +113,7 @@ func slotBytes(algorithm Algorithm) int64 { return 8 * int64(step.StatesOf(algor
 // state has moved, [Table.FindOrAdd] returns the new one.
 func (t *Table[A]) Find(hash uint64) (algorithm A, state []Word) {
 	hash = unreserved(hash)
-	s := t.shardOf(hash)
+	s := &t.shards.Find(hash).Data
 	if at, found := s.probe(hash); found {
 		return s.algorithm, s.state(at)
 	}
@@ -125,14 +125,15 @@ func (t *Table[A]) Find(hash uint64) (algorithm A, state []Word) {
 func (t *Table[A]) FindOrInitial(hash uint64) (algorithm A, state []Word, held, precharged bool) {
 	hash = unreserved(hash)
 	for {
-		s := t.shardOf(hash)
+		current := t.shards.Find(hash)
+		s := &current.Data
 		if at, found := s.probe(hash); found {
 			return s.algorithm, s.state(at), true, false
 		}
-		if !s.retired.Load() {
+		if !current.Retired() {
 			return s.algorithm, s.initial, false, s.precharged
 		}
-		t.lock(hash).mu.Unlock()
+		t.shards.Lock(hash).Unlock()
 	}
 }
 
@@ -140,13 +141,14 @@ func (t *Table[A]) FindOrInitial(hash uint64) (algorithm A, state []Word, held, 
 func (t *Table[A]) FindOrAdd(hash uint64) (algorithm A, state []Word) {
 	hash = unreserved(hash)
 	for {
-		s := t.lock(hash)
+		locked := t.shards.Lock(hash)
+		s := &locked.Data
 		at, found := s.probe(hash)
 		if found || t.add(s, at, hash, s.initial) {
-			s.mu.Unlock()
+			locked.Unlock()
 			return s.algorithm, s.state(at)
 		}
-		t.makeRoom(s)
+		t.makeRoom(locked)
 	}
 }
 
@@ -165,33 +167,48 @@ func (t *Table[A]) Reset(hash uint64) {
 			return
 		}
 	}
-	t.replace(unreserved(hash))
+	t.replace(unreserved(hash), nil)
 }
 
-// replace gives a key a new slot, since several words cannot be cleared at once. A charge that is still
+// Edit calls edit on a copy of the key's state, if the key is held, and puts the copy in its place. Calls on the
+// key wait meanwhile.
+func (t *Table[A]) Edit(hash uint64, edit func(algorithm A, state []Word)) {
+	t.replace(unreserved(hash), func(s *slots[A], dst, src []Word) {
+		s.ops.Move(dst, src)
+		edit(s.algorithm, dst)
+	})
+}
+
+// replace gives a held key a new slot, whose state fill sets from the old one. With no fill, the state is new,
+// and a key that is not held is added. That is how several words are cleared at once: a charge that is still
 // under way in the old slot began before the reset, so it counts as made before it.
-func (t *Table[A]) replace(hash uint64) {
+func (t *Table[A]) replace(hash uint64, fill func(s *slots[A], dst, src []Word)) {
 	for {
-		s := t.lock(hash)
+		locked := t.shards.Lock(hash)
+		s := &locked.Data
 		at, found := s.probe(hash)
 		switch {
 		case found && s.freeSlots > 0:
-			s.fill(s.nextEmpty(at), hash, nil)
-			s.slots[at].Store(tombstone)
+			next := s.nextEmpty(at)
+			if fill != nil {
+				fill(s, s.state(next), s.state(at))
+			}
+			s.fill(next, hash, nil)
+			s.words[at].Store(tombstone)
 		case found:
-			t.grow(s)
+			t.grow(locked)
 			continue
-		case !t.add(s, at, hash, nil):
-			t.makeRoom(s)
+		case fill == nil && !t.add(s, at, hash, nil):
+			t.makeRoom(locked)
 			continue
 		}
-		s.mu.Unlock()
+		locked.Unlock()
 		return
 	}
 }
 
 // add puts a new key in the empty slot at, if the shard and the cap have room.
-func (t *Table[A]) add(s *shard[A], at, hash uint64, state []Word) bool {
+func (t *Table[A]) add(s *slots[A], at, hash uint64, state []Word) bool {
 	for s.freeSlots > 0 {
 		keys := t.keys.Load()
 		if keys >= t.maxKeys.Load() {
@@ -230,65 +247,44 @@ func unreserved(hash uint64) uint64 {
 	return hash
 }
 
-func (t *Table[A]) shardOf(hash uint64) *shard[A] {
-	word.Yield()
-	dir := t.directory.Load()
-	return dir.shards[hash>>dir.shift].Load()
-}
-
-// lock returns the shard that has hash, locked.
-func (t *Table[A]) lock(hash uint64) *shard[A] {
-	for {
-		s := t.shardOf(hash)
-		s.mu.Lock()
-		if !s.retired.Load() {
-			return s
-		}
-		s.mu.Unlock()
-	}
-}
-
 // probe returns the index of the key's slot, or of the empty one where it would go.
-func (s *shard[A]) probe(hash uint64) (at uint64, found bool) {
+func (s *slots[A]) probe(hash uint64) (at uint64, found bool) {
 	at = (hash & math.MaxUint32 * s.size >> 32) * s.stride
 	for {
-		if held := s.slots[at].Load(); held == hash || held == emptySlot {
+		if held := s.words[at].Load(); held == hash || held == emptySlot {
 			return at, held == hash
 		}
-		if at += s.stride; at >= uint64(len(s.slots)) {
+		if at += s.stride; at >= uint64(len(s.words)) {
 			at = 0
 		}
 	}
 }
 
-func (s *shard[A]) state(at uint64) []Word { return s.slots[at+1 : at+s.stride] }
+func (s *slots[A]) state(at uint64) []Word { return s.words[at+1 : at+s.stride] }
 
-func (s *shard[A]) nextEmpty(at uint64) uint64 {
-	for s.slots[at].Load() != emptySlot {
-		at = (at + s.stride) % uint64(len(s.slots))
+func (s *slots[A]) nextEmpty(at uint64) uint64 {
+	for s.words[at].Load() != emptySlot {
+		at = (at + s.stride) % uint64(len(s.words))
 	}
 	return at
 }
 
-func (s *shard[A]) fill(at, hash uint64, state []Word) {
-	word.Copy(s.slots[at+1:], state)
-	s.slots[at].Store(hash)
+func (s *slots[A]) fill(at, hash uint64, state []Word) {
+	word.Copy(s.words[at+1:], state)
+	s.words[at].Store(hash)
 	s.freeSlots--
 }
 
 // entries visits each key's hash and state. The caller holds the shard's mutex.
-func (s *shard[A]) entries(yield func(hash uint64, state []Word) bool) {
-	for at := uint64(0); at < uint64(len(s.slots)); at += s.stride {
-		if hash := s.slots[at].Load(); hash > tombstone && !yield(hash, s.state(at)) {
+func (s *slots[A]) entries(yield func(hash uint64, state []Word) bool) {
+	for at := uint64(0); at < uint64(len(s.words)); at += s.stride {
+		if hash := s.words[at].Load(); hash > tombstone && !yield(hash, s.state(at)) {
 			return
 		}
 	}
 }
 
 // stillPrecharged reports whether a new key would start with units in use.
-func (s *shard[A]) stillPrecharged(now time.Duration) bool {
+func (s *slots[A]) stillPrecharged(now time.Duration) bool {
 	return s.precharged && !s.ops.Idle(s.initial, now)
 }
-
-// width is how many hashes the shard has; 0 stands for all of them.
-func (s *shard[A]) width() uint64 { return 1 << (64 - s.depth) }

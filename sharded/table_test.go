@@ -68,11 +68,11 @@ func TestNoChargeIsLostWhileShardsSplitMergeAndEvict(t *testing.T) {
 		assert.Positive(t, stats.DroppedIdle)
 		assert.Equal(t, maxKeys > 0, stats.DroppedAtCap > 0)
 		held := 0
-		table.eachShard(nil, func(s *shard[*atomic.Meter]) {
-			for range s.entries {
+		table.shards.Each(nil, func(s *shard[*atomic.Meter]) {
+			for range s.Data.entries {
 				held++
 			}
-			s.mu.Unlock()
+			s.Unlock()
 		})
 		assert.Equal(t, held, stats.Keys)
 	}
@@ -84,10 +84,10 @@ func TestAnEmptiedTableShrinksToOneShard(t *testing.T) {
 	for range 20_000 {
 		Allow(table.Table, random.Uint64(), 1)
 	}
-	require.Greater(t, len(table.directory.Load().shards), 8)
+	require.Greater(t, table.shards.Len(), 8)
 	table.seconds.Store(100)
 	table.SweepIfDue()
-	assert.Len(t, table.directory.Load().shards, 1)
+	assert.Equal(t, 1, table.shards.Len())
 	assert.Zero(t, table.Len())
 }
 
@@ -96,7 +96,7 @@ func TestPoorHashesCostNoMoreMemoryThanTheirNumber(t *testing.T) {
 	for hash := range uint64(3000) {
 		require.True(t, Allow(table.Table, hash*1_000_003+2, 3))
 	}
-	assert.LessOrEqual(t, len(table.directory.Load().shards), 2*3000)
+	assert.LessOrEqual(t, table.shards.Len(), 2*3000)
 	assert.EqualValues(t, 3, table.used(2))
 }
 

@@ -56,11 +56,19 @@ func (s *slotted) startAfter(packed, slots uint64) time.Duration {
 	return s.grid.Start(s.perRadix.Of(packed) + slots)
 }
 
-// Undo reaches only the current slot.
-func (s *slotted) Undo(state []Word, seen uint64, now time.Duration, n int64, at time.Duration) bool {
-	headBase, count, base := s.unpackHead(seen, s.baseAt(s.horizon.Clamp(now)))
-	if headBase != base || count == 0 || at != step.Newest && s.baseAt(s.horizon.Clamp(at)) != base {
-		return true
+// undo gives back units of the current slot. For a charge in one of the earlier slots that still count, which
+// are those within span, the outcome is Unsure. The times are within the horizon.
+func (s *slotted) undo(state []Word, seen uint64, now time.Duration, refund step.Refund, span uint64) step.Outcome {
+	headBase, count, base := s.unpackHead(seen, s.baseAt(now))
+	if refund.At != step.Newest {
+		if charged := s.baseAt(refund.At); charged < base && charged+span >= base {
+			return step.Unsure
+		} else if charged != base {
+			return step.Admitted
+		}
 	}
-	return state[0].CompareAndSwap(seen, seen-min(uint64(n), count))
+	if headBase != base || count == 0 {
+		return step.Admitted
+	}
+	return step.Commit(state, seen, seen-min(uint64(refund.Units), count))
 }

@@ -1,7 +1,6 @@
 package sliding
 
 import (
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/step"
@@ -28,9 +27,19 @@ func (h history) add(at time.Duration, n int64) history {
 	return append(h, charge{at, n})
 }
 
-// usedAt is what a state has used, as one charge at now.
-func usedAt(a step.Algorithm, state []Word, now time.Duration) history {
-	return history{}.add(now, a.Used(state, now).Ceil())
+// historyOf returns the charges of a state of any algorithm, none of them later than now. If the algorithm
+// does not keep their times, all that is used counts as charged now.
+func historyOf(a step.Algorithm, state []Word, now time.Duration) (h history) {
+	timed, ok := a.(interface {
+		history([]Word, time.Duration) history
+	})
+	if !ok {
+		return h.add(now, a.Used(state, now).Ceil())
+	}
+	for _, c := range timed.history(state, now) {
+		h = h.add(min(c.at, now), c.n)
+	}
+	return h
 }
 
 // latest merges a and b into a history that is at least as strict as either. It pairs their units, newest
@@ -64,12 +73,4 @@ func (h history) newest(units int64) history {
 		units -= h[i].n
 	}
 	return h
-}
-
-// replay sets state to the newest units of h, as many as the capacity.
-func replay(a step.Algorithm, state []Word, h history) {
-	clear(state)
-	for _, c := range slices.Backward(h.newest(a.Capacity())) {
-		step.DecideAt(a, state, c.at, c.n, step.Charge)
-	}
 }

@@ -10,6 +10,7 @@ package sliding
 // valid if the word is unchanged afterwards. ABA: every unlock raises the version, which has 43 bits.
 
 import (
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/step"
@@ -60,13 +61,16 @@ func unlock(state []Word, seen uint64, oldest int) {
 }
 
 func (l *slidingLog) TryAllow(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
-	outcome, _, _, _ := l.Step(state, seen, now, n, step.Allow)
+	outcome, _, wait, _, _ := l.Step(state, seen, now, n, step.Allow)
+	if outcome == step.Refused && wait < step.ClockSkew {
+		return step.Unsure
+	}
 	return outcome
 }
 
-func (l *slidingLog) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (l *slidingLog) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter, moreAfter time.Duration) {
 	if seen&locked != 0 {
-		return step.Conflict, 0, 0, 0
+		return step.Conflict, 0, 0, 0, 0
 	}
 	now = l.horizon.Clamp(now)
 	e := l.entries(state, seen)
@@ -94,7 +98,7 @@ func (l *slidingLog) Step(state []Word, seen uint64, now time.Duration, n int64,
 		}
 		if mode.Charges(outcome) {
 			if !state[0].CompareAndSwap(seen, seen|locked) {
-				return step.Conflict, 0, 0, 0
+				return step.Conflict, 0, 0, 0, 0
 			}
 			newest = max(newest, now+l.per)
 			for i := range units {
@@ -103,28 +107,35 @@ func (l *slidingLog) Step(state []Word, seen uint64, now time.Duration, n int64,
 			if hintIsOff {
 				state[1+l.limit].Store(uint64(remaining))
 			}
-			unlock(state, seen, e.place(units))
-			return outcome, max(remaining-n, 0), wait, newest - now
+			remaining, e.oldest = max(remaining-n, 0), e.place(units)
+			if mode&step.OutcomeOnly == 0 {
+				moreAfter = e.expiry(int(remaining)) - now
+			}
+			unlock(state, seen, e.oldest)
+			return outcome, remaining, wait, newest - now, moreAfter
 		}
 	}
-	if state[0].Load() != seen {
-		return step.Conflict, 0, 0, 0
+	if remaining < int64(l.limit) && mode&step.OutcomeOnly == 0 {
+		moreAfter = e.expiry(int(remaining)) - now
 	}
-	return outcome, remaining, wait, max(newest-now, 0)
+	if state[0].Load() != seen {
+		return step.Conflict, 0, 0, 0, 0
+	}
+	return outcome, remaining, wait, max(newest-now, 0), moreAfter
 }
 
-// Undo removes up to n unexpired units: those charged at the time at, or the newest.
-func (l *slidingLog) Undo(state []Word, seen uint64, now time.Duration, n int64, at time.Duration) bool {
+// Undo removes unexpired units: those charged at the given time, or the newest.
+func (l *slidingLog) Undo(state []Word, seen uint64, now time.Duration, refund step.Refund) step.Outcome {
 	if seen&locked != 0 || !state[0].CompareAndSwap(seen, seen|locked) {
-		return false
+		return step.Conflict
 	}
 	e := l.entries(state, seen)
 	from, to := e.expiredBy(l.horizon.Clamp(now)), l.limit
-	if at != step.Newest {
-		expiry := l.horizon.Clamp(at) + l.per
+	if refund.At != step.Newest {
+		expiry := l.horizon.Clamp(refund.At) + l.per
 		from, to = max(from, e.expiredBy(expiry-1)), e.expiredBy(expiry)
 	}
-	units := int(min(n, int64(max(to-from, 0))))
+	units := int(min(refund.Units, int64(max(to-from, 0))))
 	if units > 0 {
 		for i := to; i < l.limit; i++ {
 			e.set(i-units, e.expiry(i))
@@ -134,7 +145,7 @@ func (l *slidingLog) Undo(state []Word, seen uint64, now time.Duration, n int64,
 		}
 	}
 	unlock(state, seen, e.place(l.limit-units))
-	return true
+	return step.Admitted
 }
 
 // Move waits until the log is unlocked.
@@ -162,17 +173,16 @@ func (l *slidingLog) Merge(dst, src []Word, now time.Duration) {
 	}
 }
 
-// Inherit keeps the time of each charge if src is a log of the same period.
 func (l *slidingLog) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
-	old, ok := from.(*slidingLog)
-	if !ok || old.per != l.per {
-		replay(l, dst, usedAt(from, src, now))
-		return
+	for _, c := range slices.Backward(historyOf(from, src, now).newest(l.Capacity())) {
+		step.DecideAt(l, dst, c.at, c.n, step.Charge)
 	}
-	var h history
-	e := old.entries(src, src[0].Load())
-	for i, expired := old.limit-1, e.expiredBy(l.horizon.Clamp(now)); i >= expired; i-- {
+}
+
+func (l *slidingLog) history(state []Word, now time.Duration) (h history) {
+	e := l.entries(state, state[0].Load())
+	for i, expired := l.limit-1, e.expiredBy(l.horizon.Clamp(now)); i >= expired; i-- {
 		h = h.add(e.expiry(i)-l.per, 1)
 	}
-	replay(l, dst, h)
+	return h
 }

@@ -1,11 +1,12 @@
 package sliding
 
 // A Window's ring buffer has an entry for each closed slot that was charged: slot·radix + the running total
-// (prefix sum) of all charges so far, modulo radix. Empty slots have no entry, so an idle period costs no
-// work, and the difference of two entries is the count between them.
+// (prefix sum) of all charges so far, modulo limit+1. The radix is a multiple of that modulus, and the digit in
+// between is the entry's earliness (window_history.go). Empty slots have no entry, so an idle period costs no
+// work, and the difference of two entries, by the same modulus, is the count between them.
 //
 // Only the newest Limit units can affect a decision. When forced charges exceed that, older entries are
-// dropped and the ring is flagged as saturated, which keeps every difference below radix.
+// dropped and the ring is flagged as saturated, which keeps every difference below the modulus.
 
 import (
 	"sort"
@@ -80,8 +81,12 @@ func (v *view) held(entries int) uint64 {
 	case v.cursor&saturatedBit != 0 && entries == v.length():
 		return v.w.limit
 	}
-	_, count := v.w.split(v.entry(0) - v.entry(entries))
-	return count
+	return v.w.total(v.entry(0) - v.entry(entries))
+}
+
+// total returns packed modulo limit+1.
+func (w *slidingWindow) total(packed uint64) uint64 {
+	return packed - w.perModulus.Of(packed)*(w.limit+1)
 }
 
 // exceeding returns how many of the newest entries it takes, with the head, to hold more than target.
@@ -103,6 +108,15 @@ func (v *view) fallsTo(target uint64) time.Duration {
 	return v.w.expiry(v.headBase)
 }
 
+// oldestExpiry returns when the oldest units expire, in a window that holds no more than the limit. If no
+// earlier slot counts, those are the head's.
+func (v *view) oldestExpiry() time.Duration {
+	if v.live > 0 {
+		return v.w.expiry(v.entry(v.live - 1))
+	}
+	return v.w.expiry(v.headBase)
+}
+
 // appendHead makes sure that the closed head is in the ring. It reports false if the head has changed.
 func (w *slidingWindow) appendHead(state []Word, head uint64) bool {
 	var v view
@@ -114,10 +128,7 @@ func (w *slidingWindow) appendHead(state []Word, head uint64) bool {
 	if v.count+v.held(kept) > w.limit {
 		kept, saturated = v.exceeding(w.limit-1), saturatedBit
 	}
-	_, total := w.split(v.entry(0))
-	if total += v.count; total >= w.radix {
-		total -= w.radix
-	}
+	total := w.total(v.entry(0) + v.count)
 	place := v.place(-1)
 	stale := state[place].Load()
 

@@ -19,7 +19,10 @@ import (
 
 const previousWord = 1
 
-type weightedWindow struct{ slotted }
+type weightedWindow struct {
+	slotted
+	step.WallTime
+}
 
 // NewWeighted returns an estimate that passes limit units in each per. Windows are aligned to Unix
 // time; origin is the wall time that the caller's durations count from.
@@ -32,7 +35,9 @@ func NewWeighted(limit int64, per time.Duration, origin time.Time) (*Weighted, e
 		return nil, err
 	}
 	// The radix is wider than the limit needs, since Inherit may keep a previous count made under a higher limit.
-	return &Weighted{wrap(&weightedWindow{newSlotted(grid, limit, per, max(limit+1, grid.MaxRadix(4*step.Lifetime)))})}, nil
+	w := &weightedWindow{slotted: newSlotted(grid, limit, per, max(limit+1, grid.MaxRadix(4*step.Lifetime)))}
+	w.Init(per, w.horizon)
+	return &Weighted{wrap(w)}, nil
 }
 
 func (w *weightedWindow) Words() int { return 2 }
@@ -72,23 +77,33 @@ func (w *weightedWindow) fits(current, previous, toCome uint64) bool {
 }
 
 func (w *weightedWindow) TryAllow(state []Word, seen uint64, now time.Duration, n int64) step.Outcome {
+	now, cached := w.Cached(now)
 	window := w.grid.Slot(now)
 	base := window * w.radix
-	if previous, ok := w.before(state, base); ok && seen-base < w.radix {
-		if after := seen - base + uint64(n); after+previous <= w.limit || w.fits(after, previous, w.toCome(window, now)) {
+	previous, ok := w.before(state, base)
+	current := seen - base
+	if current >= w.radix {
+		// Under overload the head can stay in the previous window for a while, since refusals write nothing.
+		previous, current, ok = seen+w.radix-base, 0, seen < base && seen+w.radix >= base
+	}
+	after, toCome := current+uint64(n), w.toCome(window, now)
+	switch {
+	case !ok || !cached:
+	case after+previous <= w.limit || w.fits(after, previous, toCome):
+		if seen >= base {
 			return step.Commit(state, seen, seen+uint64(n))
 		}
+	case toCome > uint64(step.ClockSkew) && !w.fits(after, previous, toCome-uint64(step.ClockSkew)):
 		return step.Refused
 	}
-	outcome, _, _, _ := w.Step(state, seen, now, n, step.Allow)
-	return outcome
+	return step.Unsure
 }
 
-func (w *weightedWindow) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
-	now = w.horizon.Clamp(now)
+func (w *weightedWindow) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter, moreAfter time.Duration) {
+	now = w.At(now)
 	window, current, previous, ok := w.counts(state, seen, now)
 	if !ok {
-		return step.Conflict, 0, 0, 0
+		return step.Conflict, 0, 0, 0, 0
 	}
 	end := w.grid.EvenStart(window + 1)
 	toCome, per := uint64(min(end-now, w.per)), uint64(w.per)
@@ -101,26 +116,24 @@ func (w *weightedWindow) Step(state []Word, seen uint64, now time.Duration, n in
 			outcome = step.Admitted
 		case cost > w.limit || mode&step.OutcomeOnly != 0:
 			outcome, wait = step.Refused, step.Never
-		case current+cost <= w.limit:
-			outcome, wait = step.Refused, end-time.Duration(intmath.Floor(w.limit-current-cost, per, previous))-now
 		default:
-			outcome, wait = step.Refused, end+w.per-time.Duration(intmath.Floor(w.limit-cost, per, current))-now
+			outcome, wait = step.Refused, w.fitsAt(end, current, previous, cost)-now
 		}
 		if mode.Charges(outcome) {
 			base := window * w.radix
 			current = min(current+cost, w.limit)
 			if seen-base >= w.radix {
 				if seen, ok = w.close(state, seen, previous); !ok {
-					return step.Conflict, 0, 0, 0
+					return step.Conflict, 0, 0, 0, 0
 				}
 			}
 			if !state[0].CompareAndSwap(seen, base+current) {
-				return step.Conflict, 0, 0, 0
+				return step.Conflict, 0, 0, 0, 0
 			}
 		}
 	}
 	if mode&step.OutcomeOnly != 0 {
-		return outcome, 0, 0, 0
+		return outcome, 0, 0, 0, 0
 	}
 	used := current
 	if previous > 0 {
@@ -129,7 +142,38 @@ func (w *weightedWindow) Step(state []Word, seen uint64, now time.Duration, n in
 	if current > 0 {
 		resetAfter = end + w.per - now
 	}
-	return outcome, int64(w.limit - min(used, w.limit)), wait, resetAfter
+	remaining = int64(w.limit - min(used, w.limit))
+	if moreAfter = wait; used > 0 && (outcome == step.Admitted || n != remaining+1) {
+		moreAfter = w.fitsAt(end, current, previous, uint64(remaining+1)) - now
+	} else if used == 0 {
+		moreAfter = 0
+	}
+	return outcome, remaining, wait, resetAfter, moreAfter
+}
+
+// fitsAt returns when a cost that does not fit now will fit. The current window ends at end.
+func (w *weightedWindow) fitsAt(end time.Duration, current, previous, cost uint64) time.Duration {
+	if current+cost <= w.limit {
+		return end - time.Duration(intmath.Floor(w.limit-current-cost, uint64(w.per), previous))
+	}
+	return end + w.per - time.Duration(intmath.Floor(w.limit-cost, uint64(w.per), current))
+}
+
+func (w *weightedWindow) Undo(state []Word, seen uint64, now time.Duration, refund step.Refund) step.Outcome {
+	if now = w.At(now); refund.At != step.Newest {
+		if w.ShiftedSince(refund.At) {
+			return step.Admitted
+		}
+		refund.At = w.At(refund.At)
+	}
+	return w.undo(state, seen, now, refund, w.radix)
+}
+
+func (w *weightedWindow) UndoEarlier(state []Word, now time.Duration, refund step.Refund) {
+	window, current, previous, _ := w.counts(state, state[0].Load(), w.At(now))
+	if w.grid.Slot(w.At(refund.At))+1 == window {
+		w.set(state, window, current, previous-min(previous, uint64(refund.Units)))
+	}
 }
 
 // close closes the head and saves it as the previous window, if its count is still needed. It returns the
@@ -146,12 +190,12 @@ func (w *weightedWindow) close(state []Word, seen, previous uint64) (head uint64
 }
 
 func (w *weightedWindow) Idle(state []Word, now time.Duration) bool {
-	_, current, previous, _ := w.counts(state, state[0].Load(), w.horizon.Clamp(now))
+	_, current, previous, _ := w.counts(state, state[0].Load(), w.At(now))
 	return current+previous == 0
 }
 
 func (w *weightedWindow) Used(state []Word, now time.Duration) step.Usage {
-	now = w.horizon.Clamp(now)
+	now = w.At(now)
 	window, current, previous, _ := w.counts(state, state[0].Load(), now)
 	units, part := intmath.DivMod(previous, w.toCome(window, now), uint64(w.per))
 	return step.Usage{Units: int64(current + units), Part: part, Of: uint64(w.per)}
@@ -162,7 +206,7 @@ func (w *weightedWindow) toCome(window uint64, now time.Duration) uint64 {
 }
 
 func (w *weightedWindow) Merge(dst, src []Word, now time.Duration) {
-	now = w.horizon.Clamp(now)
+	now = w.At(now)
 	for _, state := range [][]Word{dst, src} {
 		window, _, _, _ := w.counts(state, state[0].Load(), now)
 		now = max(now, w.grid.EvenStart(window))
@@ -172,21 +216,32 @@ func (w *weightedWindow) Merge(dst, src []Word, now time.Duration) {
 	w.set(dst, window, max(current, srcCurrent), max(previous, srcPrevious))
 }
 
-// Inherit keeps both counts if src is an estimate of the same period, reduced to fit the limit.
+// Inherit keeps both counts if src is an estimate too, reduced to fit the limit. If the period has changed, the
+// previous count is rescaled so that its weighted share stays the same.
 func (w *weightedWindow) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
+	window := w.grid.Slot(w.At(now))
 	old, ok := from.(*weightedWindow)
-	if !ok || old.grid != w.grid {
-		replay(w, dst, usedAt(from, src, now))
+	if !ok {
+		w.set(dst, window, min(uint64(from.Used(src, now).Ceil()), w.limit), 0)
 		return
 	}
-	now = min(w.horizon.Clamp(now), old.horizon.Clamp(now))
-	window, current, previous, _ := old.counts(src, src[0].Load(), now)
+	oldWindow, current, previous, _ := old.counts(src, src[0].Load(), old.At(now))
+	if old.per == w.per {
+		window = max(window, min(oldWindow, w.grid.Slot(time.Duration(w.horizon))))
+	}
+	toCome := w.toCome(window, w.At(now))
+	if old.per != w.per {
+		// The time for which the previous count is still to be held, as if the new period were in force.
+		share := intmath.Ceil(old.toCome(oldWindow, old.At(now)), uint64(w.per), uint64(old.per))
+		previous = intmath.Ceil(previous, share, toCome)
+	}
 	current = min(current, w.limit)
-	w.set(dst, window, current, min(previous, intmath.Ceil(w.limit-current, uint64(w.per), w.toCome(window, now)), w.radix-1))
+	w.set(dst, window, current, min(previous, intmath.Ceil(w.limit-current, uint64(w.per), toCome), w.radix-1))
 }
 
 func (w *weightedWindow) set(state []Word, window, current, previous uint64) {
 	state[0].Init(window*w.radix + current)
+	state[previousWord].Init(0)
 	if previous > 0 {
 		state[previousWord].Init((window-1)*w.radix + previous)
 	}

@@ -16,11 +16,24 @@ package sliding
 import (
 	"time"
 
+	"github.com/sluice/sluice/internal/intmath"
 	"github.com/sluice/sluice/internal/step"
 )
 
-// DefaultSlots is the number of slots in a Window that is given 0.
-const DefaultSlots = 10
+// DefaultSlots returns the number of slots in a Window that is given 0. That is 60, with which it sustains
+// over 98% of its limit. A slot number and a count share one word, so a very high limit gets fewer, down to 10.
+func DefaultSlots(limit int64, per time.Duration) int {
+	const most, fewest = 60, 10
+	const maxExactFloat = 1 << 52 // Redis sums the slots in floating point, and must have the same default
+	slots := most
+	for ; slots > fewest && per > 0; slots-- {
+		grid := step.NewGrid(max(per, most), slots, time.Time{})
+		if per >= time.Duration(slots) && limit < min(grid.MaxRadix(step.Lifetime), maxExactFloat/int64(slots+1)) {
+			break
+		}
+	}
+	return slots
+}
 
 const (
 	maxSlots = 4000 // the cursor has 12 bits for a place in the ring
@@ -35,17 +48,20 @@ type slidingWindow struct {
 	slots    uint64
 	span     uint64 // slots·radix
 	ringSize int
+
+	perModulus    intmath.Ratio // 1/(limit+1)
+	earlinessUnit time.Duration
 }
 
 // NewWindow returns a window of limit units in any span of per, counted in slots of per/slots.
-// Slots of 0 means 10. They are aligned to Unix time; origin is the wall time that the caller's
+// Slots of 0 means [DefaultSlots]. They are aligned to Unix time; origin is the wall time that the caller's
 // durations count from.
 func NewWindow(limit int64, per time.Duration, slots int, origin time.Time) (*Window, error) {
 	if err := step.CheckRate(limit, per); err != nil {
 		return nil, err
 	}
 	if slots == 0 {
-		slots = DefaultSlots
+		slots = DefaultSlots(limit, per)
 	}
 	if err := step.CheckRange("Slots", int64(slots), 0, min(maxSlots, int64(per))); err != nil {
 		return nil, err
@@ -54,10 +70,15 @@ func NewWindow(limit int64, per time.Duration, slots int, origin time.Time) (*Wi
 	if err := step.CheckRange("Limit", limit, 1, grid.MaxRadix(step.Lifetime)-1); err != nil {
 		return nil, err
 	}
+	// The bits that the slot and the count leave free hold an entry's earliness.
+	modulus, slotLength := limit+1, int64(per)/int64(slots)+1
+	steps := min(max(grid.MaxRadix(4*step.Lifetime)/modulus, 1), slotLength)
 	return &Window{wrap(&slidingWindow{
-		slotted: newSlotted(grid, limit, per, limit+1),
-		slots:   uint64(slots),
-		span:    uint64(slots) * uint64(limit+1),
+		slotted:       newSlotted(grid, limit, per, steps*modulus),
+		perModulus:    intmath.NewRatio(1, uint64(modulus)),
+		earlinessUnit: time.Duration((slotLength + steps - 1) / steps),
+		slots:         uint64(slots),
+		span:          uint64(slots) * uint64(steps*modulus),
 		// Two more than the slots that count: the entry before them, and the one being appended.
 		ringSize: int(min(int64(slots), limit)) + 2,
 	})}, nil
@@ -89,11 +110,11 @@ func (w *slidingWindow) TryAllow(state []Word, seen uint64, now time.Duration, n
 	if _, count := w.split(seen &^ closed); w.headRefuses(seen, count, base, n) {
 		return step.Refused
 	}
-	outcome, _, _, _ := w.stepWithRing(state, seen, now, n, step.Allow)
+	outcome, _, _, _, _ := w.stepWithRing(state, seen, now, n, step.Allow)
 	return outcome
 }
 
-func (w *slidingWindow) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (w *slidingWindow) Step(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter, moreAfter time.Duration) {
 	now = w.horizon.Clamp(now)
 	slot, next := w.grid.Slot(now), seen+uint64(n)
 	ceiling, known := w.ceiling(state, seen, slot*w.radix)
@@ -106,19 +127,27 @@ func (w *slidingWindow) Step(state []Word, seen uint64, now time.Duration, n int
 		headSlot := w.perRadix.Of(head)
 		if count := head - headSlot*w.radix; count == w.limit && mode&step.Force == 0 && w.headRefuses(seen, count, slot*w.radix, n) {
 			wait = w.grid.Start(headSlot+w.slots+1) - now
-			return step.Refused, 0, wait, wait
+			return step.Refused, 0, wait, wait, wait
 		}
-	case mode&step.Write != 0:
-		return step.Commit(state, seen, next), int64(ceiling - next), 0, w.grid.Start(slot+w.slots+1) - now
 	case mode&step.OutcomeOnly != 0:
-		return step.Admitted, 0, 0, 0
-	case seen != slot*w.radix:
-		return step.Admitted, int64(ceiling - seen), 0, w.grid.Start(slot+w.slots+1) - now
+		if mode&step.Write != 0 {
+			return step.Commit(state, seen, next), 0, 0, 0, 0
+		}
+		return step.Admitted, 0, 0, 0, 0
+	case mode&step.Write != 0:
+		resetAfter = w.grid.Start(slot+w.slots+1) - now
+		if moreAfter = resetAfter; ceiling-slot*w.radix < w.limit {
+			// Earlier slots count too. The swap below succeeds only if the ring was unchanged meanwhile.
+			var v view
+			v.load(w, state, seen, slot*w.radix)
+			moreAfter = v.oldestExpiry() - now
+		}
+		return step.Commit(state, seen, next), int64(ceiling - next), 0, resetAfter, moreAfter
 	}
 	return w.stepWithRing(state, seen, now, n, mode)
 }
 
-func (w *slidingWindow) stepWithRing(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (w *slidingWindow) stepWithRing(state []Word, seen uint64, now time.Duration, n int64, mode step.Mode) (outcome step.Outcome, remaining int64, wait, resetAfter, moreAfter time.Duration) {
 	var v view
 	v.load(w, state, seen, w.baseAt(now))
 	used := v.count + v.held(v.live)
@@ -134,20 +163,25 @@ func (w *slidingWindow) stepWithRing(state []Word, seen uint64, now time.Duratio
 			outcome, wait = step.Refused, v.fallsTo(w.limit-uint64(n))-now
 		}
 		if mode.Charges(outcome) {
-			if !w.charge(&v, seen, used, uint64(n)) {
-				return step.Conflict, 0, 0, 0
+			if resetAfter = w.expiry(v.base) - now; used == 0 {
+				moreAfter = resetAfter
+			} else {
+				moreAfter = v.oldestExpiry() - now
 			}
-			return outcome, int64(w.limit - min(used+uint64(n), w.limit)), wait, w.expiry(v.base) - now
+			if !w.charge(&v, seen, used, uint64(n)) {
+				return step.Conflict, 0, 0, 0, 0
+			}
+			return outcome, int64(w.limit - min(used+uint64(n), w.limit)), wait, resetAfter, moreAfter
 		}
 	}
 	if used > 0 && mode&step.OutcomeOnly == 0 {
-		resetAfter = v.fallsTo(0) - now
+		resetAfter, moreAfter = v.fallsTo(0)-now, v.fallsTo(min(used, w.limit)-1)-now
 	}
 	// The ring was read word by word, so the reads are consistent only if the head stayed in its slot meanwhile.
 	if head := state[0].Load(); head != seen && (seen&closed != 0 || head-v.headBase > w.limit) {
-		return step.Conflict, 0, 0, 0
+		return step.Conflict, 0, 0, 0, 0
 	}
-	return outcome, int64(w.limit - min(used, w.limit)), wait, resetAfter
+	return outcome, int64(w.limit - min(used, w.limit)), wait, resetAfter, moreAfter
 }
 
 // charge adds n to the slot v.base, advancing the head to it if necessary.
@@ -185,25 +219,9 @@ func (w *slidingWindow) Used(state []Word, now time.Duration) step.Usage {
 	return step.Usage{Units: int64(min(v.count+v.held(v.live), w.limit))}
 }
 
-func (w *slidingWindow) Merge(dst, src []Word, now time.Duration) {
-	replay(w, dst, latest(w.history(dst, now), w.history(src, now)))
-}
-
-// Inherit keeps the slot of each charge if src is a window with the same slots.
-func (w *slidingWindow) Inherit(dst []Word, from step.Algorithm, src []Word, now time.Duration) {
-	if old, ok := from.(*slidingWindow); ok && old.grid == w.grid {
-		replay(w, dst, old.history(src, now))
-		return
+func (w *slidingWindow) Undo(state []Word, seen uint64, now time.Duration, refund step.Refund) step.Outcome {
+	if refund.At != step.Newest {
+		refund.At = w.horizon.Clamp(refund.At)
 	}
-	replay(w, dst, usedAt(from, src, now))
-}
-
-func (w *slidingWindow) history(state []Word, now time.Duration) history {
-	var v view
-	v.load(w, state, state[0].Load(), w.baseAt(w.horizon.Clamp(now)))
-	h := make(history, 0, v.live+1).add(w.startAfter(v.headBase, 0), int64(v.count))
-	for age := range v.live {
-		h = h.add(w.startAfter(v.entry(age), 0), int64(v.held(age+1)-v.held(age)))
-	}
-	return h.newest(int64(w.limit))
+	return w.undo(state, seen, w.horizon.Clamp(now), refund, w.span)
 }

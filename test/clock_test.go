@@ -96,9 +96,6 @@ func aloneAndInAlls(rules []sluice.Rule) []sluice.Rule {
 
 func TestGuarantee2AnEarlyClockReadingRefusesNoAllow(t *testing.T) {
 	forStores(t, aloneAndInAlls(conformance.EachKind(4, time.Second)), func(t *testing.T, typ storeType, rule sluice.Rule) {
-		if typ.name != registryType.name && (is[sluice.FixedWindow](rule) || is[sluice.SlidingLog](rule) || is[sluice.WeightedWindow](rule)) {
-			t.Skip("a known fault: this rule's TryAllow refuses where it should be Unsure")
-		}
 		checkEarlyReadings(t, typ, rule, (*modelledProbe).checkAllow)
 	})
 }

@@ -18,7 +18,7 @@ func TestEveryStoreAgreesWithTheModel(t *testing.T) {
 				},
 				Tolerance: 2,
 				AnyEra:    true,
-				Undo:      typ.hasKeys,
+				Receipts:  typ.hasKeys,
 				Timelines: 20,
 			})
 		})

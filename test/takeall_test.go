@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/internal/testkit/conformance"
 )
 
 func (p *probe) claim(n int64) sluice.Claim { return sluice.Claim{Store: p.Store, Key: p.key, N: n} }
@@ -105,7 +104,7 @@ func TestAnUndoAfterTheWindowHasEndedLeavesTheNextOneAlone(t *testing.T) {
 	})
 }
 
-func TestTakeAllWithUndoGivesBackEveryClaimEvenAfterItsContextEnds(t *testing.T) {
+func TestTakeEachGivesEachClaimItsOwnDecisionAndReceipt(t *testing.T) {
 	forStores(t, eachKindAndAll(5, time.Second), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		for _, count := range []int{0, 1, 2, 5} {
 			var probes []*probe
@@ -122,18 +121,22 @@ func TestTakeAllWithUndoGivesBackEveryClaimEvenAfterItsContextEnds(t *testing.T)
 			}
 
 			ctx, cancel := context.WithCancel(t.Context())
-			d, undo, err := sluice.TakeAllWithUndo(ctx, claims...)
+			results := make([]sluice.Result, count)
+			d, err := sluice.TakeEach(ctx, claims, results)
 			cancel()
 			require.NoError(t, err)
 			require.True(t, d.Allowed)
 			requireRemaining(2)
-			require.NoError(t, undo(ctx))
+			for i := range results {
+				require.EqualValues(t, 2, results[i].Decision.Remaining)
+				require.NoError(t, results[i].Receipt.Settle(ctx, 0))
+			}
 			requireRemaining(4)
 		}
 	})
 }
 
-func TestTakeAllWithUndoReturnsNoUndoUnlessItIsAllowed(t *testing.T) {
+func TestTakeEachReturnsNoReceiptUnlessItIsAllowed(t *testing.T) {
 	p := newProbe(t, keyedType, sluice.FixedWindow{Limit: 3, Per: time.Minute})
 	for name, c := range map[string]struct {
 		other sluice.Claim
@@ -143,38 +146,11 @@ func TestTakeAllWithUndoReturnsNoUndoUnlessItIsAllowed(t *testing.T) {
 		"a late refusal": {sluice.Claim{Store: racedStore{take: func() error { return nil }}, N: 1}, nil},
 		"an error":       {sluice.Claim{Store: racedStore{take: func() error { return errDatabase }}, N: 1}, errDatabase},
 	} {
-		d, undo, err := sluice.TakeAllWithUndo(t.Context(), p.claim(1), c.other)
+		results := make([]sluice.Result, 2)
+		d, err := sluice.TakeEach(t.Context(), []sluice.Claim{p.claim(1), c.other}, results)
 		require.ErrorIs(t, err, c.err, name)
 		assert.False(t, d.Allowed, name)
-		assert.Nil(t, undo, name)
+		assert.Zero(t, results[0].Receipt, name)
 		assert.EqualValues(t, 3, p.peek(0).Remaining, name)
 	}
-}
-
-func TestTakeAllsUndoLeavesALaterWindowAlone(t *testing.T) {
-	forTypes(t, typesWithKeys, parsedRules("fixed-window 5/s"), func(t *testing.T, typ storeType, rule sluice.Rule) {
-		p := newProbe(t, typ, rule)
-		other := p.on(conformance.OtherKey)
-		_, undo, err := sluice.TakeAllWithUndo(t.Context(), p.claim(1), other.claim(1))
-		require.NoError(t, err)
-		p.at(time.Second).take(2)
-		other.take(2)
-		require.NoError(t, undo(t.Context()))
-		assert.EqualValues(t, 3, p.peek(0).Remaining)
-		assert.EqualValues(t, 3, other.peek(0).Remaining)
-	})
-}
-
-// failingRefunds is a store that is not an Undoer, and whose Refund fails.
-type failingRefunds struct{ sluice.Store }
-
-func (failingRefunds) Refund(context.Context, string, int64) error { return errDatabase }
-
-func TestTakeAllsUndoGoesOnAfterAnErrorAndReturnsIt(t *testing.T) {
-	rule := sluice.FixedWindow{Limit: 5, Per: time.Minute}
-	failing, working := newProbe(t, keyedType, rule), newProbe(t, keyedType, rule)
-	_, undo, err := sluice.TakeAllWithUndo(t.Context(), sluice.Claim{Store: failingRefunds{failing.Store}, N: 1}, working.claim(1))
-	require.NoError(t, err)
-	require.ErrorIs(t, undo(t.Context()), errDatabase)
-	assert.EqualValues(t, 5, working.peek(0).Remaining)
 }

@@ -75,7 +75,7 @@ func isInternal(ip netip.Addr) bool {
 // in *decision, because copying one through each layer would cost more than making it.
 func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision *sluice.Decision) Outcome {
 	errBefore := ctx.Err()
-	undo, err := g.take(ctx, request, client, decision)
+	results, err := g.take(ctx, request, client, decision)
 	if err != nil {
 		if IsStoreFailure(ctx, errBefore, err) {
 			g.report(ctx, request, err)
@@ -84,7 +84,7 @@ func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision
 	}
 
 	if decision.Allowed && decision.Delay > 0 && refuseIfLate(ctx, decision) {
-		g.undo(ctx, request, undo)
+		g.undo(ctx, request, results)
 	}
 	if g.config.OnDecision != nil {
 		g.config.OnDecision(request, *decision)
@@ -98,7 +98,7 @@ func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision
 	case !decision.Allowed:
 		return Refused
 	case decision.Delay > 0 && !sleep(ctx, decision):
-		g.undo(ctx, request, undo)
+		g.undo(ctx, request, results)
 		return Ended
 	}
 	return Allowed
@@ -111,18 +111,21 @@ func costOf[R any](request R, cost func(R) int64, otherwise int64) int64 {
 	return cost(request)
 }
 
-func (g *Guard[R]) take(ctx context.Context, request R, client string, decision *sluice.Decision) (undo sluice.Undo, err error) {
+func (g *Guard[R]) take(ctx context.Context, request R, client string, decision *sluice.Decision) (results []sluice.Result, err error) {
 	claims, cost := make([]sluice.Claim, 0, 4), costOf(request, g.config.Cost, 1)
 	for _, limit := range g.config.Limits {
 		claims = append(claims, sluice.Claim{Store: limit.Store, Key: limit.Key(request, client), N: costOf(request, limit.Cost, cost)})
 	}
-	*decision, undo, err = sluice.TakeAllWithUndo(ctx, claims...)
-	return undo, err
+	results = make([]sluice.Result, len(claims))
+	*decision, err = sluice.TakeEach(ctx, claims, results)
+	return results, err
 }
 
-func (g *Guard[R]) undo(ctx context.Context, request R, undo sluice.Undo) {
-	if err := undo(ctx); err != nil {
-		g.report(ctx, request, err)
+func (g *Guard[R]) undo(ctx context.Context, request R, results []sluice.Result) {
+	for i := range results {
+		if err := results[i].Receipt.Settle(ctx, 0); err != nil {
+			g.report(ctx, request, err)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@
 package clock
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/word"
@@ -21,6 +22,9 @@ type Clock struct {
 	origin      time.Time
 	earliest    word.Word // the latest time given to NeverBefore
 	lastCharge  word.Word // kept for a manual clock only
+
+	drift    atomic.Int64 // see wall.go
+	maxDrift word.Word
 }
 
 // New returns a clock that reads now, or the default clock if now is nil.
@@ -41,7 +45,7 @@ func InBubble() bool { return inBubble(time.Now()) }
 // Only in a bubble does time.Now lack a monotonic reading.
 func inBubble(now time.Time) bool { return now == now.Round(0) } //nolint:staticcheck // Equal ignores that reading.
 
-// Origin is the wall time at which Now was 0. Windows align themselves to Unix time by it.
+// Origin is the wall time at which Now was 0, as the wall clock stood when the clock was made.
 func (c *Clock) Origin() time.Time { return c.origin }
 
 // Manual reports whether the time is the user's, which may be read only inside the user's own calls.

@@ -14,7 +14,9 @@ func Counter() uint64
 func fence()
 
 // Linux keeps tsc as its clock source only while the counter is steady and agrees between cores.
-var counterIsSafe = sync.OnceValue(func() bool {
+func kernelUsesCounter() bool {
 	source, err := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 	return err == nil && string(source) == "tsc\n"
-})
+}
+
+var counterIsSafe = sync.OnceValue(kernelUsesCounter)

@@ -7,4 +7,6 @@ func Counter() uint64 { return 0 }
 
 func fence() {}
 
+func kernelUsesCounter() bool { return false }
+
 func counterIsSafe() bool { return false }

@@ -17,6 +17,7 @@ type machine struct {
 	count     float64
 	gigahertz float64
 	slowReads int
+	demoted   bool // Linux has stopped using the counter
 }
 
 func (m *machine) pass(d time.Duration) {
@@ -34,7 +35,7 @@ func (m *machine) read() time.Duration {
 		return now
 	}
 	m.slowReads++
-	return m.recalibrate(m.counter, func() time.Duration { m.pass(30); return m.now })
+	return m.recalibrate(m.counter, func() time.Duration { m.pass(30); return m.now }, func() bool { return !m.demoted })
 }
 
 // run reads the clock for a span, and returns its worst error and its longest step back.
@@ -125,4 +126,29 @@ func TestABubbleHasItsOwnTime(t *testing.T) {
 		time.Sleep(time.Hour)
 		assert.Equal(t, time.Hour, c.Now())
 	})
+}
+
+func TestTimeNeverGoesBackWhenChronySlewsAtItsFastest(t *testing.T) {
+	m := newMachine(3)
+	m.run(5 * time.Millisecond)
+	for _, slew := range []float64{1.083, 1, 0.917, 1, 1.083, 0.917, 1.083} {
+		last := m.read()
+		m.gigahertz = 3 * slew
+		require.GreaterOrEqual(t, m.read(), last)
+		off, back := m.run(10300 * time.Microsecond)
+		assert.Less(t, off, 200*time.Microsecond, "slew %v", slew)
+		assert.Zero(t, back, "slew %v", slew)
+	}
+}
+
+func TestTheCounterIsGivenUpOnceLinuxStopsUsingIt(t *testing.T) {
+	m := newMachine(3)
+	m.run(5 * time.Millisecond)
+	m.demoted = true
+	m.pass(safetyCheckPeriod)
+	_, back := m.run(5 * time.Millisecond)
+	assert.Zero(t, back)
+	m.gigahertz = 1
+	off, _ := m.run(5 * time.Millisecond)
+	assert.Zero(t, off, "every reading is the monotonic clock's")
 }

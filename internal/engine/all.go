@@ -61,10 +61,11 @@ func (r *Ref) decideAll(n int64, call *Call) step.Outcome {
 		}
 		word.Backoff(failures)
 	}
-	if mode.Charges(t.Outcome()) && c.Capacity > 0 && !r.ChargeEach(&t, &snap, n, mode, EveryMember, call.Receipt) {
+	if n > 0 && mode.Charges(t.Outcome()) && c.Capacity > 0 && !r.ChargeEach(&t, &snap, n, mode, EveryMember, call.Receipt) {
 		return step.Stale
 	}
-	call.By, call.Remaining, call.Wait, call.ResetAfter = &c.Members[t.Tightest], t.Remaining, t.Wait, t.ResetAfter
+	call.By, call.Remaining = &c.Members[t.Tightest], t.Remaining
+	call.Wait, call.ResetAfter, call.MoreAfter = t.Wait, t.ResetAfter, t.MoreAfter
 	return t.Outcome()
 }
 
@@ -76,11 +77,11 @@ func (r *Ref) Check(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scop
 		if scope.skips(m) {
 			continue
 		}
-		outcome, remaining, wait, resetAfter := m.Algorithm.Step(m.Of(r.State), snap.Seen[i], snap.Now, n, mode)
+		outcome, remaining, wait, resetAfter, moreAfter := m.Algorithm.Step(m.Of(r.State), snap.Seen[i], snap.Now, n, mode)
 		if outcome == step.Conflict {
 			return false
 		}
-		t.Add(i, outcome == step.Refused, remaining, wait, resetAfter)
+		t.Add(i, outcome == step.Refused, remaining, wait, resetAfter, moreAfter)
 		if t.Refused && mode&step.OutcomeOnly != 0 {
 			break
 		}
@@ -99,10 +100,11 @@ func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode,
 		if scope.skips(m) {
 			continue
 		}
-		outcome, remaining, wait, resetAfter := m.Algorithm.Step(m.Of(r.State), snap.Seen[i], now, n, mode)
+		outcome, remaining, wait, resetAfter, moreAfter := m.Algorithm.Step(m.Of(r.State), snap.Seen[i], now, n, mode)
 		if outcome == step.Conflict {
 			retry := r.decideMember(m, n, mode)
-			outcome, remaining, wait, resetAfter, now = retry.Outcome, retry.Remaining, retry.Wait, retry.ResetAfter, retry.At
+			outcome, remaining, now = retry.Outcome, retry.Remaining, retry.At
+			wait, resetAfter, moreAfter = retry.Wait, retry.ResetAfter, retry.MoreAfter
 		}
 		if outcome == step.Stale {
 			return false
@@ -110,24 +112,25 @@ func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode,
 		if !mode.Charges(outcome) {
 			for j := 0; j < i && r.Rule == c; j++ {
 				if !scope.skips(&c.Members[j]) {
-					r.UndoMember(&c.Members[j], n, chargedFor[j])
+					r.UndoMember(&c.Members[j], n, chargedFor[j], nil)
 				}
 			}
-			t.Add(i, true, remaining, wait, resetAfter)
+			t.Add(i, true, remaining, wait, resetAfter, moreAfter)
 			return true
 		}
-		c.Clock.NoteCharge(now)
+		r.afterCharge(m, outcome, now, wait)
 		chargedFor[i] = now + wait
 		if mode&step.OutcomeOnly == 0 {
-			charged.Add(i, outcome == step.Refused, remaining, wait, resetAfter)
+			charged.Add(i, outcome == step.Refused, remaining, wait, resetAfter, moreAfter)
 		}
 	}
 	if mode&step.OutcomeOnly == 0 {
 		// Field by field: a copy of the struct would wait for the stores above to finish.
-		t.Tightest, t.Refused, t.Remaining, t.Wait, t.ResetAfter = charged.Tightest, charged.Refused, charged.Remaining, charged.Wait, charged.ResetAfter
+		t.Tightest, t.Refused, t.Remaining = charged.Tightest, charged.Refused, charged.Remaining
+		t.Wait, t.ResetAfter, t.MoreAfter = charged.Wait, charged.ResetAfter, charged.MoreAfter
 	}
 	if receipt != nil {
-		*receipt = Receipt{rule: c, n: n, first: chargedFor[0], others: append(receipt.others[:0], chargedFor[1:len(c.Members)]...)}
+		receipt.rule, receipt.n, receipt.scope, receipt.at = c, n, scope, chargedFor
 	}
 	return true
 }

@@ -1,14 +1,15 @@
 // Package engine runs rules. It compiles a rule to algorithms (compile.go), and implements each verb once
 // on a [Ref], which points to a compiled rule and one limit's state (decide.go, all.go, refund.go).
 //
-// The stores differ only in how they find a Ref: a Limiter and each Registry key have a [Cell], and a
-// Keyed has a [Table]. Waiting is in the package wait, below this one.
+// The stores differ only in how they find a Ref: a Limiter has a [Cell], a Keyed has a [Table], and a
+// Registry has the table in package registry. Waiting is in the package wait, below this one.
 package engine
 
 import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/spec"
@@ -26,14 +27,18 @@ type Compiled struct {
 	algorithm    step.Algorithm // the only member's, if the fast path is on
 	usesCounter  bool           // a copy of Clock.UsesCounter(), which saves the fast path a load
 
-	Clock     *clock.Clock
-	Members   []Member
-	Capacity  int64 // the largest request that can pass
-	Stateless bool  // every member is Unlimited or Blocked
-	Rule      spec.Rule
+	Clock       *clock.Clock
+	Members     []Member
+	Capacity    int64 // the largest request that can pass
+	FollowsWall bool  // a member's windows are kept aligned with the wall clock
+	Stateless   bool  // every member is Unlimited or Blocked
+	Rule        spec.Rule
 
 	step.Handle // to the Compiled itself, so that a sharded.Table can hold its states
 	words       int
+
+	// stored is the members that have a part of the state: Members, and then any that [Compiled.After] keeps.
+	stored []Member
 }
 
 // Member is one of the rules that must all admit a request. Its state is the words from first up to end.
@@ -59,7 +64,7 @@ func Compile[All ~[]R, R spec.Rule](rule R, clock *clock.Clock) (*Compiled, erro
 		return nil, fmt.Errorf("%w: %w", spec.ErrInvalidRule, err)
 	}
 	c.Rule, c.Handle = spec.Clone[All](rule), step.NewHandle(c)
-	if len(c.Members) == 1 {
+	if c.stored = c.Members; len(c.Members) == 1 {
 		c.fastPathMaxN, c.algorithm = uint64(c.Capacity), c.Members[0].Algorithm
 	}
 	return c, nil
@@ -100,9 +105,36 @@ func (c *Compiled) addMember(rule spec.Rule, pointer any) error {
 	a := step.AlgorithmOf(provider)
 	m := Member{Rule: pointer, Algorithm: a, spec: s, first: c.words, end: c.words + a.Words()}
 	m.Bucket, _ = a.(step.Bucket)
+	if aligned, ok := a.(step.Aligned); ok && !c.Clock.Manual() {
+		aligned.FollowWall(c.Clock)
+		c.FollowsWall = true
+	}
 	c.Members, c.words = append(c.Members, m), m.end
 	c.Capacity, c.Stateless = min(c.Capacity, a.Capacity()), c.Stateless && s.Kind.Stateless()
 	return nil
+}
+
+// After returns the rule to put in force when c replaces old. That is c, unless c is Unlimited or Blocked. Then it
+// is a copy that also keeps old's state, which no request touches. So what was used is still there if the old rule
+// comes back.
+func (c *Compiled) After(old *Compiled) *Compiled {
+	if !c.Stateless {
+		return c
+	}
+	next := *c
+	next.Handle, next.stored, next.words = step.NewHandle(&next), slices.Clip(c.Members), c.Members[len(c.Members)-1].end
+	for _, m := range old.stored {
+		if !m.spec.Kind.Stateless() {
+			m.first, m.end = next.words, next.words+m.end-m.first
+			next.stored, next.words = append(next.stored, m), m.end
+		}
+	}
+	return &next
+}
+
+// SameLayout reports whether a state of c is also a state of other, with the same meaning.
+func (c *Compiled) SameLayout(other *Compiled) bool {
+	return c == other || slices.EqualFunc(c.stored, other.stored, func(a, b Member) bool { return a.spec == b.spec })
 }
 
 // Buckets returns how many members are buckets. The others are called windows.

@@ -15,9 +15,9 @@ type Call struct {
 	RuleExpires time.Duration // from this time on the outcome is Stale; 0 for never
 	Receipt     *Receipt      // if not nil, it is filled in for an admission
 
-	By               *Member // the member that decided
-	Remaining        int64
-	Wait, ResetAfter time.Duration
+	By                          *Member // the member that decided
+	Remaining                   int64
+	Wait, ResetAfter, MoreAfter time.Duration
 }
 
 func (c *Call) expired(now time.Duration) bool { return c.RuleExpires != 0 && now >= c.RuleExpires }
@@ -56,10 +56,13 @@ func (r *Ref) Decide(n int64, call *Call) (outcome step.Outcome) {
 		return r.decideSlow(n, call)
 	default:
 		call.By = &c.Members[0]
-		outcome, call.Remaining, call.Wait, call.ResetAfter = c.algorithm.Step(r.State, seen, now, n, call.Mode)
-		// A refusal by so little may be due to an early reading of the clock. A forced charge is already made.
-		if outcome == step.Refused && call.Wait < step.ClockSkew && call.Mode&step.Force == 0 {
-			outcome = step.Unsure
+		outcome, call.Remaining, call.Wait, call.ResetAfter, call.MoreAfter = c.algorithm.Step(r.State, seen, now, n, call.Mode)
+		switch {
+		case outcome != step.Refused:
+		case call.Mode&step.Force != 0:
+			r.afterForce(call.By, call.Wait)
+		case call.Wait < step.ClockSkew:
+			outcome = step.Unsure // A refusal by so little may be due to an early reading of the clock.
 		}
 	}
 
@@ -93,6 +96,9 @@ func (r *Ref) decideSlow(n int64, call *Call) step.Outcome {
 	if call.Mode&step.Force != 0 {
 		r.RecallLeases(r.State)
 	}
+	if call.Receipt != nil {
+		call.Receipt.Stamp = r.Store.Voids().Stamp()
+	}
 	// Each attempt that ends Stale has followed the state to its new rule, or found that the key is gone.
 	outcome := step.Stale
 	for own := *r; own.Rule != nil && outcome == step.Stale; {
@@ -111,12 +117,20 @@ func (r *Ref) decideOne(n int64, call *Call) step.Outcome {
 	if result.Outcome == step.Stale {
 		return step.Stale
 	}
-	if call.Mode.Charges(result.Outcome) {
-		c.Clock.NoteCharge(result.At)
+	if n > 0 && call.Mode.Charges(result.Outcome) {
+		r.afterCharge(&c.Members[0], result.Outcome, result.At, result.Wait)
 	}
 	if call.Receipt != nil {
-		*call.Receipt = Receipt{rule: c, n: n, first: result.At + result.Wait}
+		call.Receipt.rule, call.Receipt.n, call.Receipt.at[0] = c, n, result.At+result.Wait
 	}
-	call.By, call.Remaining, call.Wait, call.ResetAfter = &c.Members[0], result.Remaining, result.Wait, result.ResetAfter
+	call.By, call.Remaining = &c.Members[0], result.Remaining
+	call.Wait, call.ResetAfter, call.MoreAfter = result.Wait, result.ResetAfter, result.MoreAfter
 	return result.Outcome
+}
+
+func (r *Ref) afterCharge(m *Member, outcome step.Outcome, at, wait time.Duration) {
+	r.Rule.Clock.NoteCharge(at)
+	if outcome == step.Refused {
+		r.afterForce(m, wait)
+	}
 }

@@ -14,22 +14,33 @@ type Ref struct {
 	Rule  *Compiled // nil if the key has been dropped
 	State []word.Word
 
-	store   locator
-	hash    uint64           // of the key, if the store is a Table
+	Store   Store
+	ID      ID
 	stripes *sharded.Stripes // nil but under WithStripes
 }
 
-// locator is a store that can find a state again after it has moved.
-type locator interface {
-	// Locate waits for the move to end.
-	Locate(hash uint64) Ref
+// ID identifies a key within its store.
+type ID struct {
+	Hash  uint64
+	Check uint64 // a second hash, in a store that must tell any two keys apart
+}
+
+// Store is what holds a state: a Cell, a Table or a registry.
+type Store interface {
+	// Locate returns the key's Ref, after waiting for any move to end.
+	Locate(ID) Ref
+
+	// Rewrite moves the key's state, if it is under rule, and calls edit on the copy before it publishes that.
+	Rewrite(id ID, rule *Compiled, edit func(state []word.Word))
+
+	Voids() *Voids
 }
 
 // Follow points r at its state's new place. It reports false if the rule has changed or the key has been
 // dropped, in which case whatever the caller has done to other members no longer applies.
 func (r *Ref) Follow() bool {
 	before := r.Rule
-	*r = r.store.Locate(r.hash)
+	*r = r.Store.Locate(r.ID)
 	return r.Rule == before
 }
 

@@ -9,30 +9,54 @@ import (
 
 // Receipt identifies one charge: its rule, its cost, and the time for which each member was charged.
 type Receipt struct {
-	rule   *Compiled
-	n      int64
-	first  time.Duration // apart from the others, so that a rule of one member needs no slice
-	others []time.Duration
+	rule  *Compiled
+	Stamp uint64 // of the store's Voids, from before the charge
+	n     int64
+	scope Scope
+	at    [MaxMembers]time.Duration
 }
 
-// UndoMember gives back the part of a charge on one member that still counts. It reports false if the rule
-// has changed or the key has been dropped.
-func (r *Ref) UndoMember(m *Member, n int64, at time.Duration) bool {
-	return r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
+// undoMember is Algorithm.Undo on one member, repeated after conflicts. The outcome is Stale if the rule has
+// changed or the key has been dropped. Nothing is given back unless wanted, if there is one, agrees to the word.
+func (r *Ref) undoMember(m *Member, refund step.Refund, wanted func(seen uint64) bool) (outcome step.Outcome) {
+	if !r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
+		if outcome = step.Admitted; wanted != nil && !wanted(seen) {
+			return true
+		}
 		if r.stripes != nil {
 			r.stripes.BeforeRefund(seen)
 		}
-		return m.Algorithm.Undo(state, seen, r.Rule.Clock.Now(), n, at)
-	})
+		outcome = m.Algorithm.Undo(state, seen, r.Rule.Clock.Now(), refund)
+		return outcome != step.Conflict
+	}) {
+		return step.Stale
+	}
+	return outcome
 }
 
-// Undo gives back the part of a charge that still counts. After a change of rule that part is not known, so
-// nothing is given back.
-func (r Ref) Undo(receipt Receipt) {
-	for i, at := range append([]time.Duration{receipt.first}, receipt.others...) {
-		if receipt.n > 0 && r.Rule == receipt.rule {
-			r.UndoMember(&r.Rule.Members[i], receipt.n, at)
+// UndoMember gives back the part of a charge on one member that still counts, if wanted is nil or agrees to
+// the member's word. It takes no lock, and so does not reach a window's earlier slots. It reports false if the
+// rule has changed or the key has been dropped.
+func (r *Ref) UndoMember(m *Member, n int64, at time.Duration, wanted func(seen uint64) bool) bool {
+	return r.undoMember(m, step.Refund{Units: n, Charged: n, At: at}, wanted) != step.Stale
+}
+
+// Settle gives back up to units of a charge, as far as that charge still counts. After a change of rule that
+// is not known, so nothing is given back.
+func (r Ref) Settle(receipt *Receipt, units int64) {
+	rule, store, id := receipt.rule, r.Store, r.ID
+	// Checked after the word is loaded, so that a Reset after the check makes the compare-and-swap fail.
+	valid := func(uint64) bool { return store.Voids().Valid(id, receipt.Stamp) }
+	for i := 0; r.Rule == rule && i < len(rule.Members); i++ {
+		m, refund := &rule.Members[i], step.Refund{Units: units, Charged: receipt.n, At: receipt.at[i]}
+		if receipt.scope.skips(m) || r.undoMember(m, refund, valid) != step.Unsure {
+			continue
 		}
+		store.Rewrite(id, rule, func(state []word.Word) {
+			if valid(0) {
+				m.Algorithm.(step.EarlierUndoer).UndoEarlier(m.Of(state), rule.Clock.Now(), refund)
+			}
+		})
 	}
 }
 
@@ -44,10 +68,19 @@ func (r Ref) Refund(n int64) {
 	r.RecallLeases(r.State)
 	for i := 0; r.Rule != nil && i < len(r.Rule.Members); {
 		switch {
-		case r.UndoMember(&r.Rule.Members[i], n, step.Newest):
+		case r.UndoMember(&r.Rule.Members[i], n, step.Newest, nil):
 			i++
 		case i > 0:
 			return // The rule has changed, and starting again under the new one could refund a member twice.
 		}
+	}
+}
+
+// afterForce is called after a member was charged although it refused. A window counts no further than its
+// limit, and a bucket no further than its deepest debt. So the charge may have displaced earlier ones, whose
+// receipts would then give back units that are not theirs.
+func (r *Ref) afterForce(m *Member, wait time.Duration) {
+	if m.Bucket == nil || wait > step.MaxDebt {
+		r.Store.Voids().Void(r.ID)
 	}
 }

@@ -1,7 +1,10 @@
 package engine
 
 import (
+	"fmt"
+
 	"github.com/sluice/sluice/internal/keyhash"
+	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
 	"github.com/sluice/sluice/sharded"
@@ -14,15 +17,33 @@ type Table[K comparable] struct {
 }
 
 // hashes is the part of a Table that does not depend on the key's type.
-type hashes struct{ *sharded.Table[*Compiled] }
+type hashes struct {
+	*sharded.Table[*Compiled]
+	voids Voids
+}
+
+// minDefaultKeys is the fewest keys that the default cap must have room for.
+const minDefaultKeys = 1000
 
 // Init sets up a zero Table.
 func (t *Table[K]) Init(rule *Compiled, config sharded.Config) (err error) {
 	if t.Hasher, err = keyhash.New[K](); err != nil {
 		return err
 	}
-	t.Table, err = sharded.NewTable(rule, rule.Clock, config)
-	return err
+	if t.Table, err = sharded.NewTable(rule, rule.Clock, config); err != nil {
+		return err
+	}
+	return t.CheckRoom(rule)
+}
+
+// CheckRoom returns an error if the rule's state is so large that the default cap would hold too few keys. The
+// table would evict in ordinary traffic, and every new key would take long to add.
+func (t *hashes) CheckRoom(rule *Compiled) error {
+	if keys, isDefault := t.MaxKeys(rule); isDefault && keys < minDefaultKeys {
+		return fmt.Errorf("%w: %v takes %d bytes for each key, so only %d keys fit in the default memory; "+
+			"use a SlidingWindow, which is small at any limit, or set WithMaxKeys", spec.ErrInvalidRule, rule.Rule, 8*rule.words, keys)
+	}
+	return nil
 }
 
 // Decide is [Ref.Decide] for key. The outcome is never Stale.
@@ -41,7 +62,7 @@ func (t *Table[K]) Decide(key K, n int64, call *Call) step.Outcome {
 // point fills in a zero Ref in place. Building one apart and copying it would stall the CPU, whose wide loads
 // would have to wait for the narrow stores.
 func (t *hashes) point(r *Ref, hash uint64, rule *Compiled, state []word.Word) {
-	r.Rule, r.State, r.store, r.hash = rule, state, t, hash
+	r.Rule, r.State, r.Store, r.ID.Hash = rule, state, t, hash
 }
 
 // decideAbsent adds the key only to charge it, so that refusals and peeks take no memory.
@@ -69,9 +90,9 @@ func (t *hashes) decideAbsent(hash uint64, n int64, call *Call) step.Outcome {
 }
 
 // Locate returns the key's Ref, adding the key if necessary.
-func (t *hashes) Locate(hash uint64) (r Ref) {
-	rule, state := t.FindOrAdd(hash)
-	t.point(&r, hash, rule, state)
+func (t *hashes) Locate(id ID) (r Ref) {
+	rule, state := t.FindOrAdd(id.Hash)
+	t.point(&r, id.Hash, rule, state)
 	return r
 }
 
@@ -83,3 +104,18 @@ func (t *hashes) RefIfHeld(hash uint64) (r Ref, held bool) {
 	t.point(&r, hash, rule, state)
 	return r, held
 }
+
+// Rewrite implements [Store].
+func (t *hashes) Rewrite(id ID, rule *Compiled, edit func([]word.Word)) {
+	t.Edit(id.Hash, func(current *Compiled, state []word.Word) {
+		if current == rule {
+			edit(state)
+		}
+	})
+}
+
+// Voids implements [Store].
+func (t *hashes) Voids() *Voids { return &t.voids }
+
+// Reset makes the key's state new.
+func (t *hashes) Reset(hash uint64) { t.voids.Around(ID{Hash: hash}, func() { t.Table.Reset(hash) }) }

@@ -1,14 +1,23 @@
 package registry
 
+// At its cap a registry samples a few shards. It drops their idle keys; if those are too few, it evicts the keys
+// that have used least under the sample's most common rule. A flood of invented keys is of one rule, so it evicts
+// its own kind.
+//
+// An evicted key must not get a fresh quota, and cannot be told from a new one. So the evicted states of a rule are
+// merged into one, which every new key of that rule starts from, until that state is idle.
+
 import (
 	"errors"
-	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/extendible"
 	"github.com/sluice/sluice/internal/sweep"
+	"github.com/sluice/sluice/internal/word"
 	"github.com/sluice/sluice/sharded"
 )
 
@@ -16,128 +25,263 @@ import (
 var ErrTooManyKeys = errors.New("sluice: too many keys")
 
 const (
-	// keyOverhead is about what a key takes beside its text and its state: its entry, and its share of a map
-	// and an index that have just doubled.
-	keyOverhead = 224
+	slotBytes = 64
 
-	// A scan for room stops once it has dropped one key in this many.
-	dropOneIn = 16
+	// keyOverhead is what a key takes beside its text and a wide state: its share of a shard that has just been built.
+	keyOverhead = 128
 
-	// scanTimePerKey is about what a scan spends on a key: two cache misses.
-	scanTimePerKey = 200 * time.Nanosecond
+	// An eviction looks at about this many keys, and frees one in evictOneIn of them.
+	sampleKeys = 256
+	evictOneIn = 8
 
-	// After a scan that found too few idle keys, new keys are refused without another scan for this long for
-	// each key held. That keeps scanning under a tenth of a core.
-	scanPausePerKey = 10 * scanTimePerKey
+	// maxPrecharged bounds the rules that have an initial state. It is reached only if most keys have their own rule.
+	maxPrecharged = 256
+
+	// A sweep rebuilds a shard if at least one key in this many can be dropped.
+	sweepOneIn = 16
+
+	// sweepTimePerKey is about what a sweep spends on a key.
+	sweepTimePerKey = 20 * time.Nanosecond
 )
 
 // capacity counts what a registry holds.
 type capacity struct {
 	maxKeys      int64 // 0 to cap the bytes instead
 	keys, bytes  atomic.Int64
-	stateless    atomic.Int64 // keys whose rule is Blocked or Unlimited
 	droppedIdle  atomic.Uint64
 	droppedAtCap atomic.Uint64
-	nextScan     atomic.Int64
-	evicting     sync.Mutex
+
+	// precharged is immutable. It is replaced under evicting, while the evicted keys' shard is still locked.
+	precharged atomic.Pointer[[]precharge]
+
+	evicting   sync.Mutex
+	nextSample uint64     // the hash at which the next sample starts; guarded by evicting
+	sweeping   sync.Mutex // only its holder locks two shards at once
 }
 
-func stateBytes(rule *engine.Compiled) int64 { return 8 * int64(rule.Words()) }
-
-// count adds a key with this rule to the bytes and the stateless keys, or with a sign of -1 subtracts it.
-func (c *capacity) count(sign, keyBytes int64, rule *engine.Compiled) {
-	c.bytes.Add(sign * (keyBytes + stateBytes(rule)))
-	if rule.Stateless {
-		c.stateless.Add(sign)
-	}
+// precharge is the state that new keys of a rule start from.
+type precharge struct {
+	rule  *engine.Compiled
+	state []word.Word
 }
 
 func keyBytes(key string) int64 { return keyOverhead + int64(len(key)) }
 
-func (c *capacity) fitsBytes(more int64) bool {
-	return c.maxKeys > 0 || more <= 0 || c.bytes.Load()+more <= sharded.DefaultMaxBytes
+func stateBytes(rule *engine.Compiled) int64 {
+	if rule.Words() == 1 {
+		return 0
+	}
+	return 8 * int64(rule.Words())
 }
 
-func (c *capacity) tryAdd(key string, rule *engine.Compiled) bool {
-	for {
-		keys := c.keys.Load()
-		if c.maxKeys > 0 && keys >= c.maxKeys || !c.fitsBytes(keyBytes(key)+stateBytes(rule)) {
-			return false
+func (c *capacity) precharges() []precharge {
+	if list := c.precharged.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+// initialState returns the state that a new key of the rule starts from, or nil if that is a new one.
+func (c *capacity) initialState(rule *engine.Compiled) []word.Word {
+	for _, p := range c.precharges() {
+		if p.rule.SameLayout(rule) {
+			return p.state
 		}
-		if c.keys.CompareAndSwap(keys, keys+1) {
-			c.count(+1, keyBytes(key), rule)
+	}
+	return nil
+}
+
+// setPrecharges replaces those that remove picks by the added ones. The caller holds evicting.
+func (c *capacity) setPrecharges(remove func(precharge) bool, added ...precharge) {
+	list := append(slices.DeleteFunc(slices.Clone(c.precharges()), remove), added...)
+	for _, p := range c.precharges() {
+		c.bytes.Add(-stateBytes(p.rule))
+	}
+	for _, p := range list {
+		c.bytes.Add(stateBytes(p.rule))
+	}
+	c.precharged.Store(&list)
+}
+
+// tryAdd counts more keys and bytes, if they fit.
+func (c *capacity) tryAdd(keys, bytes int64) bool {
+	capped, more, most := &c.bytes, bytes, int64(sharded.DefaultMaxBytes)
+	if c.maxKeys > 0 {
+		capped, more, most = &c.keys, keys, c.maxKeys
+	}
+	for held := capped.Load(); more <= 0 || held+more <= most; held = capped.Load() {
+		if capped.CompareAndSwap(held, held+more) {
+			if c.maxKeys > 0 {
+				c.bytes.Add(bytes)
+			} else {
+				c.keys.Add(keys)
+			}
 			return true
 		}
 	}
+	return false
 }
 
-// allowScan ends the pause between scans, since a key may have become idle early.
-func (c *capacity) allowScan() {
-	if c.nextScan.Load() != 0 {
-		c.nextScan.Store(0)
-	}
-}
-
-func (c *capacity) fitsChange(from, to *engine.Compiled) bool {
-	return c.fitsBytes(stateBytes(to) - stateBytes(from))
-}
-
-func (c *capacity) resize(from, to *engine.Compiled) {
-	c.count(+1, 0, to)
-	c.count(-1, 0, from)
-}
-
-// reserve counts a new key, if there is room or room can be made. Stateless keys are evicted first, and then
-// idle ones.
-func (g *Registry) reserve(key string, rule *engine.Compiled) bool {
+// reserve counts more keys and bytes, if there is room or room can be made. A key with no state needs no
+// room in order to be served, so it may only displace idle keys.
+func (g *Registry) reserve(keys, bytes int64, mayEvict bool) bool {
 	c := &g.capacity
-	if c.tryAdd(key, rule) {
+	if c.tryAdd(keys, bytes) {
 		return true
 	}
 	c.evicting.Lock()
 	defer c.evicting.Unlock()
-	for !c.tryAdd(key, rule) {
-		now, keys := g.clock.Now(), c.keys.Load()
-		wanted, dropped := keys/dropOneIn+1, int64(0)
-		// A stateless key evicts other stateless keys only when they are many, since a scan reads every key.
-		if stateless := c.stateless.Load(); stateless >= wanted || stateless > 0 && !rule.Stateless {
-			dropped = g.drop(now, 0, wanted, &c.droppedAtCap, func(_ string, _ *entry, held *engine.Compiled) bool { return held.Stateless })
-		}
-		if dropped == 0 && int64(now) >= c.nextScan.Load() {
-			dropped = g.drop(now, 0, wanted, &c.droppedIdle, func(_ string, _ *entry, held *engine.Compiled) bool { return !held.Stateless })
-			if dropped < wanted {
-				c.nextScan.Store(int64(now) + keys*int64(scanPausePerKey))
-			}
-		}
-		if dropped == 0 {
+	for !c.tryAdd(keys, bytes) {
+		if !g.makeRoom(g.clock.Now(), mayEvict) {
 			return false
 		}
 	}
 	return true
 }
 
-// drop drops up to most of the wanted keys that have been idle for the grace period, and returns how many.
-func (g *Registry) drop(now, grace time.Duration, most int64, counter *atomic.Uint64, wanted func(string, *entry, *engine.Compiled) bool) (dropped int64) {
-	for key, e := range g.entries.All {
-		rule := e.DropIfIdle(now, grace, func(rule *engine.Compiled) bool { return wanted(key, e, rule) })
-		if rule == nil {
-			continue
-		}
-		g.entries.CompareAndDelete(key, e)
-		g.capacity.keys.Add(-1)
-		g.capacity.count(-1, keyBytes(key), rule)
-		counter.Add(1)
-		if dropped++; dropped == most {
-			break
-		}
-	}
-	return dropped
+// sample is what an eviction learns of some adjacent shards.
+type sample struct {
+	hashes     []uint64 // one in each shard
+	keys, idle int
+	used       map[*engine.Compiled][]float64 // by the keys that may be evicted
 }
 
+func (g *Registry) takeSample(now time.Duration) sample {
+	c, found := &g.capacity, sample{used: map[*engine.Compiled][]float64{}}
+	for start, wrapped := c.nextSample, false; found.keys < sampleKeys && (!wrapped || c.nextSample < start); {
+		s := g.shards.Lock(c.nextSample)
+		for at := range s.Data.all {
+			// A key that is Blocked or Unlimited for now keeps an earlier rule's state, which no precharge would cover.
+			if found.keys++; at.rule.Idle(at.state(), now) {
+				found.idle++
+			} else if !at.rule.Stateless {
+				found.used[at.rule] = append(found.used[at.rule], at.rule.Used(at.state(), now).Float())
+			}
+		}
+		s.Unlock()
+		found.hashes, c.nextSample = append(found.hashes, s.First), s.Next()
+		wrapped = wrapped || c.nextSample == 0
+	}
+	return found
+}
+
+// makeRoom reports whether it is worth trying again. The caller holds evicting.
+func (g *Registry) makeRoom(now time.Duration, mayEvict bool) bool {
+	c, found := &g.capacity, g.takeSample(now)
+	g.expirePrecharges(now)
+	var victim *engine.Compiled
+	for rule, used := range found.used {
+		if mayEvict && len(used) > len(found.used[victim]) && (len(c.precharges()) < maxPrecharged || c.initialState(rule) != nil) {
+			victim = rule
+		}
+	}
+	wanted, threshold, evictions := found.keys/evictOneIn+1, 0.0, 0
+	if used := found.used[victim]; found.idle*4 < wanted && victim != nil {
+		slices.Sort(used)
+		evictions = min(wanted, len(used)/2+1)
+		threshold = used[evictions-1]
+		// Keys below the threshold all go, so only the rest of the evictions is left for those that equal it.
+		below, _ := slices.BinarySearch(used, threshold)
+		evictions -= below
+	} else if victim = nil; found.idle == 0 {
+		// Keys that are counted but not yet in the table, or a sweep, may be about to change that.
+		return found.keys == 0 && c.keys.Load() > 0
+	}
+
+	var merged []word.Word
+	f := &filter{
+		wanted: func(at *slot) bool {
+			if at.rule != victim || at.rule.Idle(at.state(), now) {
+				return at.rule.Idle(at.state(), now)
+			}
+			used := victim.Used(at.state(), now).Float()
+			return used < threshold || used == threshold && evictions > 0
+		},
+		drop: func(at *slot) {
+			if at.rule.Idle(at.state(), now) {
+				g.countDropped(at, now, at.rule.Stateless)
+				return
+			}
+			if merged == nil {
+				merged = make([]word.Word, victim.Words())
+				word.Copy(merged, c.initialState(victim))
+			}
+			if victim.Used(at.state(), now).Float() == threshold {
+				evictions--
+			}
+			victim.Merge(merged, at.state(), now)
+			g.countDropped(at, now, true)
+		},
+		done: func() {
+			if merged != nil {
+				c.setPrecharges(func(p precharge) bool { return p.rule.SameLayout(victim) }, precharge{victim, merged})
+				merged = nil
+			}
+		},
+	}
+	for _, hash := range found.hashes {
+		s := g.shards.Lock(hash)
+		g.rebuild(s.Range, f, s)
+	}
+	return true
+}
+
+func (g *Registry) countDropped(at *slot, now time.Duration, atCap bool) {
+	c := &g.capacity
+	g.clock.NeverBefore(now)
+	c.keys.Add(-1)
+	c.bytes.Add(-keyBytes(at.key) - stateBytes(at.rule))
+	if atCap {
+		c.droppedAtCap.Add(1)
+	} else {
+		c.droppedIdle.Add(1)
+	}
+}
+
+// expirePrecharges drops the initial states that have become idle. The caller holds evicting.
+func (g *Registry) expirePrecharges(now time.Duration) {
+	idle := func(p precharge) bool { return p.rule.Idle(p.state, now) }
+	if slices.ContainsFunc(g.capacity.precharges(), idle) {
+		g.clock.NeverBefore(now)
+		g.capacity.setPrecharges(idle)
+	}
+}
+
+// sweep drops the keys that are idle and whose rules have expired.
 func (g *Registry) sweep(now time.Duration) {
-	g.drop(now, sweep.Grace, math.MaxInt64, &g.capacity.droppedIdle, func(key string, e *entry, _ *engine.Compiled) bool {
-		return g.rules.MayDrop(key, &e.expiry, now)
+	// With a manual clock the sweep runs inside a user's call, which must not wait for another.
+	c := &g.capacity
+	if !c.sweeping.TryLock() {
+		return
+	}
+	defer c.sweeping.Unlock()
+	if c.evicting.TryLock() {
+		g.expirePrecharges(now - sweep.Grace)
+		c.evicting.Unlock()
+	}
+	f := &filter{
+		// While new keys start precharged, an idle key differs from a new one, and dropping it would undo its Reset.
+		wanted: func(at *slot) bool {
+			return g.rules.MayDrop(at.key, at.expires(), now) && at.rule.Idle(at.state(), now-sweep.Grace) && c.initialState(at.rule) == nil
+		},
+		drop: func(at *slot) { g.countDropped(at, now, false) },
+	}
+	g.shards.Each(nil, func(s *shard) {
+		droppable := 0
+		for at := range s.Data.all {
+			if f.wanted(at) {
+				droppable++
+			}
+		}
+		if droppable > 0 && droppable*sweepOneIn >= s.Data.keys {
+			g.rebuild(s.Range, f, s)
+		} else {
+			s.Unlock()
+		}
+		small := func(lower, upper *slots) bool { return lower.keys+upper.keys <= maxShardKeys/4 }
+		g.shards.Join(s.Next()-1, small, func(whole extendible.Range, lower, upper *shard) { g.rebuild(whole, nil, lower, upper) })
 	})
+	g.shards.Shrink()
 	g.waiters.Prune()
 }
 

@@ -1,21 +1,22 @@
-// Package registry implements sluice.Registry: a map from whole keys to cells, each with a rule of its own.
-// Package rulecache decides when a key's rule is looked up, and eviction.go keeps the map within its cap.
+// Package registry implements sluice.Registry: a table of whole keys, each with a rule of its own (table.go).
+// Package rulecache decides when a key's rule is looked up, and eviction.go keeps the table within its cap.
 package registry
 
 import (
 	"context"
 	"fmt"
-	"strings"
+	"hash/maphash"
 	"time"
 
 	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/wait"
+	"github.com/sluice/sluice/internal/extendible"
 	"github.com/sluice/sluice/internal/rulecache"
 	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/sweep"
-	"github.com/sluice/sluice/sharded"
+	"github.com/sluice/sluice/internal/word"
 )
 
 // A sleeping waiter looks its rule up again after the TTL, but no more often than this.
@@ -23,57 +24,46 @@ const minRuleCheck = 100 * time.Millisecond
 
 // Registry holds a rule and a state for each key.
 type Registry struct {
-	entries *sharded.Map[entry]
+	shards  extendible.Directory[slots]
+	seed    maphash.Seed
 	sweeper *sweep.Sweeper
 	clock   *clock.Clock
 	rules   resolver
-	waiters wait.Queues[string]
+	waiters wait.Queues[engine.ID]
 
 	_        [64]byte // calls on known keys read the above; new keys write the below
 	capacity capacity
+	voids    engine.Voids
 }
 
 // resolver is a rulecache.Resolver, without the type parameter that only package sluice can name.
 type resolver interface {
 	Resolve(ctx context.Context, key string) (*engine.Compiled, error)
 	Refresh(keys ...string)
-	MayDrop(key string, expiry *rulecache.Expiry, now time.Duration) bool
-}
-
-// entry is one key. With a short key it fills one pair of cache lines.
-type entry struct {
-	expiry rulecache.Expiry
-	engine.InlineCell
-}
-
-func (e *entry) Expiry() *rulecache.Expiry { return &e.expiry }
-
-func (e *entry) Rule() *engine.Compiled {
-	if r := e.Load(); r != nil {
-		return r.Rule
-	}
-	return nil
+	MayDrop(key string, expiry rulecache.Expiry, now time.Duration) bool
 }
 
 // New returns an empty registry of at most maxKeys keys. If that is 0, it holds as many as fit in 256 MiB.
 func New[R spec.Rule](config rulecache.Config[R, engine.Compiled], maxKeys int) *Registry {
-	g := &Registry{entries: sharded.NewMap[entry](), clock: config.Clock}
+	g := &Registry{seed: maphash.MakeSeed(), clock: config.Clock}
+	g.shards.Init(&shard{Data: slots{array: make([]slot, 1)}})
 	g.rules = rulecache.NewResolver(config, (*ruleEntries)(g))
 	g.waiters.MaxSleep = max(config.TTL, minRuleCheck)
 	g.capacity.maxKeys = int64(maxKeys)
-	g.sweeper = sweep.New(config.Clock, scanTimePerKey, func() int { return int(g.capacity.keys.Load()) }, g.sweep)
+	g.sweeper = sweep.New(config.Clock, sweepTimePerKey, func() int { return int(g.capacity.keys.Load()) }, g.sweep)
 	return g
 }
 
 // Decide is [engine.Ref.Decide] for key. The call must not be nil. With an error, the outcome is Stale.
 func (g *Registry) Decide(ctx context.Context, key string, n int64, call *engine.Call) (step.Outcome, error) {
 	g.sweeper.SweepIfDue()
-	if e := g.entries.Load(key); e != nil {
-		call.RuleExpires = e.expiry.Expires()
-		if r := e.Load(); r != nil {
-			if outcome := r.Decide(n, call); outcome != step.Stale {
-				return outcome, nil
-			}
+	id := g.idOf(key)
+	if at, found := g.shards.Find(id.Hash).Data.probe(id); found {
+		var r engine.Ref
+		g.point(&r, id, at)
+		call.RuleExpires = at.expires().At()
+		if outcome := r.Decide(n, call); outcome != step.Stale {
+			return outcome, nil
 		}
 	}
 	// The resolved rule serves this call even if it has already expired again.
@@ -88,37 +78,54 @@ func (g *Registry) Decide(ctx context.Context, key string, n int64, call *engine
 	}
 }
 
+// point fills in a zero Ref in place, which is faster than copying one.
+func (g *Registry) point(r *engine.Ref, id engine.ID, at *slot) {
+	r.Rule, r.State, r.Store, r.ID = at.rule, at.state(), g, id
+}
+
 // Resolve returns the key's Ref, after looking its rule up if that is due.
-func (g *Registry) Resolve(ctx context.Context, key string) (engine.Ref, error) {
-	for {
+func (g *Registry) Resolve(ctx context.Context, key string) (r engine.Ref, _ error) {
+	for id := g.idOf(key); ; {
 		g.sweeper.SweepIfDue()
 		rule, err := g.rules.Resolve(ctx, key)
 		if err != nil {
-			return engine.Ref{}, err
+			return r, err
 		}
-		if r := g.held(key); r != nil {
-			return *r, nil
+		if at := g.find(id); at != nil {
+			g.point(&r, id, at)
+			return r, nil
 		}
 		if rule.Stateless {
 			// A full registry serves such a key without holding it.
-			var cell engine.Cell
-			cell.Init(rule, engine.Compact)
-			return *cell.Load(), nil
+			return engine.Ref{Rule: rule, State: make([]word.Word, rule.Words()), Store: g, ID: id}, nil
 		}
 	}
 }
 
-// held returns the key's Ref, whether its rule has expired or not, or nil.
-func (g *Registry) held(key string) *engine.Ref {
-	if e := g.entries.Load(key); e != nil {
-		return e.Load()
+// Locate implements [engine.Store].
+func (g *Registry) Locate(id engine.ID) (r engine.Ref) {
+	s := g.shards.Lock(id.Hash)
+	defer s.Unlock()
+	if at, found := s.Data.probe(id); found {
+		g.point(&r, id, at)
 	}
-	return nil
+	return r
 }
+
+// Rewrite implements [engine.Store].
+func (g *Registry) Rewrite(id engine.ID, rule *engine.Compiled, edit func([]word.Word)) {
+	g.replace(id, rule, rule, func(dst []word.Word, old *slot) {
+		rule.Move(dst, old.state())
+		edit(dst)
+	})
+}
+
+// Voids implements [engine.Store].
+func (g *Registry) Voids() *engine.Voids { return &g.voids }
 
 // Wait is WaitN for key.
 func (g *Registry) Wait(ctx context.Context, key string, n int64) error {
-	if g.waiters.Find(key) == nil {
+	if g.waiters.Empty() || g.waiters.Find(g.idOf(key)) == nil {
 		if outcome, err := g.Decide(ctx, key, n, &engine.Call{Mode: step.Allow}); err != nil || outcome == step.Admitted {
 			return err
 		}
@@ -127,24 +134,43 @@ func (g *Registry) Wait(ctx context.Context, key string, n int64) error {
 	if err != nil {
 		return err
 	}
-	return g.waiters.Wait(ctx, strings.Clone(key), n, first, func() (engine.Ref, error) { return g.Resolve(ctx, key) })
+	return g.waiters.Wait(ctx, first.ID, n, first, func() (engine.Ref, error) { return g.Resolve(ctx, key) })
 }
 
 // GiveBack calls refund, which gives units back, with the key's Ref if the key is held.
 func (g *Registry) GiveBack(key string, refund func(engine.Ref)) {
-	if r := g.held(key); r != nil {
-		refund(*r)
-		g.capacity.allowScan()
-		g.waiters.Find(key).Wake()
+	id := g.idOf(key)
+	if at := g.find(id); at != nil {
+		var r engine.Ref
+		g.point(&r, id, at)
+		refund(r)
+		g.waiters.Find(id).Wake()
 	}
 }
 
 // Reset makes the key's state new, and keeps its rule.
 func (g *Registry) Reset(key string) {
-	if e := g.entries.Load(key); e != nil {
-		g.waiters.Reset(key, func() { e.Reset(engine.Compact) })
-		g.capacity.allowScan()
+	id := g.idOf(key)
+	g.waiters.Reset(id, func() {
+		g.voids.Around(id, func() {
+			for at := g.find(id); at != nil && !g.reset(id, at); {
+				at = g.find(id)
+			}
+		})
+	})
+}
+
+// reset reports false if it must be called again with the key's new slot. A larger state gets a new slot, and the old
+// one is not marked: a charge that is still under way in it began before the reset, and counts as made before it.
+func (g *Registry) reset(id engine.ID, at *slot) bool {
+	if at.wide == nil && step.RetryCAS(at.state(), func(seen uint64) bool { return at.inline[0].CompareAndSwap(seen, 0) }) {
+		return true
 	}
+	return g.replace(id, at.rule, at.rule, func(_ []word.Word, old *slot) {
+		if old.wide == nil {
+			old.inline[0].Store(word.Moved)
+		}
+	})
 }
 
 // Refresh expires the rules of keys, or with none of every key, and wakes their waiters.
@@ -154,15 +180,29 @@ func (g *Registry) Refresh(keys ...string) {
 		g.waiters.WakeAll()
 	}
 	for _, key := range keys {
-		g.waiters.Find(key).Wake()
+		g.waiters.Find(g.idOf(key)).Wake()
 	}
 }
 
-// All visits each key that is held.
+// All visits each key that is held. No lock is held during a visit.
 func (g *Registry) All(yield func(string, *engine.Ref) bool) {
 	g.sweeper.SweepIfDue()
-	for key, e := range g.entries.All {
-		if r := e.Load(); r != nil && !yield(key, r) {
+	var keys []string
+	for from := uint64(0); ; {
+		s := g.shards.Lock(from)
+		keys = keys[:0]
+		for at := range s.Data.all {
+			if at.hash.Load() >= from { // the shard may have been joined with one that was visited
+				keys = append(keys, at.key)
+			}
+		}
+		s.Unlock()
+		for _, key := range keys {
+			if r := g.Locate(g.idOf(key)); r.Rule != nil && !yield(key, &r) {
+				return
+			}
+		}
+		if from = s.Next(); from == 0 {
 			return
 		}
 	}
@@ -171,49 +211,87 @@ func (g *Registry) All(yield func(string, *engine.Ref) bool) {
 // ruleEntries is a Registry as its resolver sees it. It implements rulecache.Entries.
 type ruleEntries Registry
 
-func (s *ruleEntries) Load(key string) rulecache.Entry[engine.Compiled] {
-	if e := s.entries.Load(key); e != nil {
-		return e
+func (e *ruleEntries) Load(key string) (*engine.Compiled, rulecache.Expiry) {
+	g := (*Registry)(e)
+	if at := g.find(g.idOf(key)); at != nil {
+		return at.rule, at.expires()
 	}
+	return nil, 0
+}
+
+func (e *ruleEntries) Update(change func(rulecache.Expiry) rulecache.Expiry, keys ...string) {
+	g := (*Registry)(e)
+	if len(keys) == 0 {
+		g.shards.Each(nil, func(s *shard) {
+			defer s.Unlock()
+			for at := range s.Data.all {
+				at.expiry.Store(uint64(change(at.expires())))
+			}
+		})
+	}
+	for _, key := range keys {
+		g.updateExpiry(g.idOf(key), change)
+	}
+}
+
+func (g *Registry) updateExpiry(id engine.ID, change func(rulecache.Expiry) rulecache.Expiry) (held bool) {
+	s := g.shards.Lock(id.Hash)
+	defer s.Unlock()
+	at, held := s.Data.probe(id)
+	if held {
+		at.expiry.Store(uint64(change(at.expires())))
+	}
+	return held
+}
+
+// Store changes a held key's rule before its expiry. So a caller that sees the new expiry also sees the new rule.
+func (e *ruleEntries) Store(key string, rule *engine.Compiled, expiry rulecache.Expiry) error {
+	g := (*Registry)(e)
+	id := g.idOf(key)
+	if at := g.find(id); at != nil {
+		if err := g.setRule(id, at.rule, rule); err != nil {
+			return err
+		}
+		if g.updateExpiry(id, func(rulecache.Expiry) rulecache.Expiry { return expiry }) {
+			return nil
+		}
+	}
+	if !g.reserve(1, keyBytes(key)+stateBytes(rule), !rule.Stateless) {
+		if rule.Stateless {
+			return nil
+		}
+		return ErrTooManyKeys
+	}
+	s := g.lockWithRoom(id.Hash)
+	at := s.Data.nextEmpty(id.Hash)
+	at.init(id.Check, key, rule, expiry)
+	word.Copy(at.state(), g.capacity.initialState(rule))
+	at.hash.Store(id.Hash)
+	s.Data.keys, s.Data.freeSlots = s.Data.keys+1, s.Data.freeSlots-1
+	s.Unlock()
+	g.sweeper.Arm()
 	return nil
 }
 
-func (s *ruleEntries) Expiries(yield func(*rulecache.Expiry) bool) {
-	s.entries.All(func(_ string, e *entry) bool { return yield(&e.expiry) })
-}
-
-func (s *ruleEntries) Store(key string, rule *engine.Compiled, setExpiry func(*rulecache.Expiry)) error {
-	g := (*Registry)(s)
-	if e := g.entries.Load(key); e != nil {
-		if old := e.Rule(); old != nil && old != rule {
-			if !g.capacity.fitsChange(old, rule) {
-				return fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, rule.Rule)
-			}
-			if g.waiters.SetRule(key, &e.Cell, rule, engine.Compact) {
-				g.capacity.resize(old, rule)
-			}
-		}
-		// Under the cell's lock, so that a sweep that has already found the key expired finishes first.
-		held := false
-		e.Locked(func(r *engine.Ref) {
-			setExpiry(&e.expiry)
-			held = r != nil
-		})
-		if held {
-			return nil
-		}
-		g.entries.CompareAndDelete(key, e)
+func (g *Registry) setRule(id engine.ID, from, rule *engine.Compiled) error {
+	if from == rule {
+		return nil
 	}
-
-	switch {
-	case g.reserve(key, rule):
-		g.entries.Add(key, func(e *entry) {
-			e.Init(rule)
-			setExpiry(&e.expiry)
-		})
-		g.sweeper.Arm()
-	case !rule.Stateless:
-		return ErrTooManyKeys
+	rule = rule.After(from)
+	growth := stateBytes(rule) - stateBytes(from)
+	if !g.reserve(0, growth, true) {
+		return fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, rule.Rule)
 	}
+	g.voids.Void(id) // keys share compiled rules, so a receipt would be valid again if the old one came back
+	g.waiters.SetRule(id, rule, func(inherit engine.InheritFunc) {
+		if !g.replace(id, from, rule, func(dst []word.Word, old *slot) {
+			moved := make([]word.Word, from.Words())
+			from.Move(moved, old.state())
+			// The clock is read after the move, so that no charge is later than the change.
+			inherit(dst, from, moved, g.clock.AfterCharges(g.clock.Now()))
+		}) {
+			g.capacity.bytes.Add(-growth)
+		}
+	})
 	return nil
 }

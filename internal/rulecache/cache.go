@@ -23,7 +23,7 @@ const (
 // evicts arbitrary keys, which costs each of them only another lookup.
 type Cache[R spec.Rule, C any] struct {
 	*Resolver[R, C]
-	entries *xsync.MapOf[string, *entry[C]]
+	entries *xsync.MapOf[string, entry[C]]
 	sweeper *sweep.Sweeper
 
 	maxKeys int // 0 to cap the bytes instead
@@ -31,19 +31,16 @@ type Cache[R spec.Rule, C any] struct {
 }
 
 type entry[C any] struct {
-	expiry Expiry
 	rule   *C
+	expiry Expiry
 }
-
-func (e *entry[C]) Expiry() *Expiry { return &e.expiry }
-func (e *entry[C]) Rule() *C        { return e.rule }
 
 // NewCache returns a cache of at most maxKeys keys. If that is 0, it holds as many as fit in 256 MiB.
 func NewCache[R spec.Rule, C any](config Config[R, C], maxKeys int) *Cache[R, C] {
-	c := &Cache[R, C]{entries: xsync.NewMapOf[string, *entry[C]](), maxKeys: maxKeys}
+	c := &Cache[R, C]{entries: xsync.NewMapOf[string, entry[C]](), maxKeys: maxKeys}
 	c.Resolver = NewResolver(config, c)
 	c.sweeper = sweep.New(config.Clock, sweepTimePerKey, c.entries.Size, func(now time.Duration) {
-		c.drop(func(key string, e *entry[C]) bool { return c.MayDrop(key, &e.expiry, now) })
+		c.drop(func(key string, e entry[C]) bool { return c.MayDrop(key, e.expiry, now) })
 	})
 	return c
 }
@@ -55,31 +52,39 @@ func (c *Cache[R, C]) Rule(ctx context.Context, key string) (*C, error) {
 }
 
 // Load implements [Entries].
-func (c *Cache[R, C]) Load(key string) Entry[C] {
-	if e, held := c.entries.Load(key); held {
-		return e
-	}
-	return nil
+func (c *Cache[R, C]) Load(key string) (*C, Expiry) {
+	e, _ := c.entries.Load(key)
+	return e.rule, e.expiry
 }
 
 // Store implements [Entries].
-func (c *Cache[R, C]) Store(key string, rule *C, setExpiry func(*Expiry)) error {
+func (c *Cache[R, C]) Store(key string, rule *C, expiry Expiry) error {
 	if _, held := c.entries.Load(key); !held && c.full() {
 		count := int64(0)
-		c.drop(func(string, *entry[C]) bool { count++; return count%evictOneIn == 1 })
+		c.drop(func(string, entry[C]) bool { count++; return count%evictOneIn == 1 })
 	}
-	e := &entry[C]{rule: rule}
-	setExpiry(&e.expiry)
-	if _, replaced := c.entries.LoadAndStore(strings.Clone(key), e); !replaced {
+	if _, replaced := c.entries.LoadAndStore(key, entry[C]{rule, expiry}); !replaced {
 		c.bytes.Add(entryBytes + int64(len(key)))
 	}
 	c.sweeper.Arm()
 	return nil
 }
 
-// Expiries implements [Entries].
-func (c *Cache[R, C]) Expiries(yield func(*Expiry) bool) {
-	c.entries.Range(func(_ string, e *entry[C]) bool { return yield(&e.expiry) })
+// Update implements [Entries].
+func (c *Cache[R, C]) Update(change func(Expiry) Expiry, keys ...string) {
+	update := func(key string, _ entry[C]) bool {
+		// The map keeps the key that it is given, which may be a slice of the caller's buffer.
+		c.entries.Compute(strings.Clone(key), func(e entry[C], held bool) (_ entry[C], remove bool) {
+			return entry[C]{e.rule, change(e.expiry)}, !held
+		})
+		return true
+	}
+	if len(keys) == 0 {
+		c.entries.Range(update)
+	}
+	for _, key := range keys {
+		update(key, entry[C]{})
+	}
 }
 
 func (c *Cache[R, C]) full() bool {
@@ -89,14 +94,14 @@ func (c *Cache[R, C]) full() bool {
 	return c.bytes.Load() >= sharded.DefaultMaxBytes
 }
 
-func (c *Cache[R, C]) drop(wanted func(string, *entry[C]) bool) {
+func (c *Cache[R, C]) drop(wanted func(string, entry[C]) bool) {
 	for key, e := range c.entries.Range {
 		if !wanted(key, e) {
 			continue
 		}
 		// Store may have replaced the entry since it was checked.
-		c.entries.Compute(key, func(current *entry[C], held bool) (_ *entry[C], remove bool) {
-			if current == e {
+		c.entries.Compute(key, func(current entry[C], held bool) (_ entry[C], remove bool) {
+			if held && current == e {
 				c.bytes.Add(-entryBytes - int64(len(key)))
 			}
 			return current, !held || current == e

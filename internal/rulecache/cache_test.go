@@ -69,9 +69,7 @@ func (f *fixture) expect(key string, want version) {
 }
 
 func (f *fixture) held() (keys int) {
-	for range f.Expiries {
-		keys++
-	}
+	f.Update(func(e rulecache.Expiry) rulecache.Expiry { keys++; return e })
 	return keys
 }
 
@@ -93,7 +91,9 @@ func TestKeysWithTheSameRuleShareOneCompiledRule(t *testing.T) {
 			f.current.Store(int64(i % 2))
 			f.expect(key, version(i%2))
 		}
-		assert.Same(t, f.Load("a").Rule(), f.Load("c").Rule())
+		a, _ := f.Load("a")
+		c, _ := f.Load("c")
+		assert.Same(t, a, c)
 	})
 }
 
@@ -107,7 +107,8 @@ func TestAtTheCapAFewKeysAreEvictedAndLookedUpAgain(t *testing.T) {
 		}
 		f.current.Store(1)
 		for i := range 10 * maxKeys {
-			if key := strconv.Itoa(i); f.Load(key) == nil {
+			key := strconv.Itoa(i)
+			if rule, _ := f.Load(key); rule == nil {
 				f.expect(key, 1)
 			}
 		}
@@ -123,7 +124,8 @@ func TestASweepDropsOnlyKeysThatAreNoLongerUsed(t *testing.T) {
 			time.Sleep(ttl / 3)
 			f.expect("used", 0)
 		}
-		assert.Nil(t, f.Load("unused"))
+		unused, _ := f.Load("unused")
+		assert.Nil(t, unused)
 		time.Sleep(3 * ttl)
 		assert.Zero(t, f.held())
 	})

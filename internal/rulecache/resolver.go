@@ -11,6 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +22,6 @@ import (
 	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/spec"
 	"github.com/sluice/sluice/internal/sweep"
-	"github.com/sluice/sluice/internal/word"
 )
 
 // DefaultTTL is how long an answer is trusted, unless the user says otherwise.
@@ -34,8 +35,12 @@ const (
 	// Beyond this many different rules, each key probably has its own, and sharing them gains nothing.
 	maxSharedRules = 1024
 
-	// expired is before any time that a clock can read.
-	expired time.Duration = -1
+	// lookupTimeout bounds a call of ruleFor, unless the caller that started it has a later deadline.
+	lookupTimeout = 10 * time.Second
+
+	// After a failed lookup, a known key is left alone for as long as ruleFor has been failing, but at least this
+	// long and at most a TTL. So the pauses double.
+	minBackoff = time.Second
 )
 
 // Config describes a registry's rules. R is sluice.Rule, and C is a compiled rule.
@@ -50,30 +55,15 @@ type Config[R spec.Rule, C any] struct {
 
 // Entries is where a Resolver keeps the answers.
 type Entries[C any] interface {
-	// Load returns the key's entry, or nil.
-	Load(key string) Entry[C]
+	// Load returns the key's rule, which is nil if the key is not held.
+	Load(key string) (*C, Expiry)
 
-	// Store puts the key's rule in force, and then calls setExpiry. Calls for one key never overlap.
-	Store(key string, rule *C, setExpiry func(*Expiry)) error
+	// Store puts the key's rule in force. Calls for one key never overlap. It may keep key.
+	Store(key string, rule *C, expiry Expiry) error
 
-	// Expiries visits every key.
-	Expiries(yield func(*Expiry) bool)
+	// Update atomically changes the expiry of each of keys that is held; with no keys, of every key.
+	Update(change func(Expiry) Expiry, keys ...string)
 }
-
-// Entry is one key's answer.
-type Entry[C any] interface {
-	Expiry() *Expiry
-	Rule() *C // nil if the key has just been dropped
-}
-
-// Expiry says how long a key's rule is trusted, and how long it is kept as the fallback for a failed lookup.
-type Expiry struct{ expires, keepUntil word.Word }
-
-// Expires returns when to call ruleFor again, which is never 0. Load it before the rule: a new rule is
-// stored before its time, so that order never pairs an old rule with a new time.
-func (e *Expiry) Expires() time.Duration { return time.Duration(e.expires.Load()) }
-
-func (e *Expiry) setExpires(t time.Duration) { e.expires.Store(uint64(t)) }
 
 // Resolver calls ruleFor for keys whose rule is unknown or has expired. Callers that ask for one key at the
 // same time share one call (singleflight).
@@ -81,7 +71,9 @@ type Resolver[R spec.Rule, C any] struct {
 	config  Config[R, C]
 	entries Entries[C]
 	lookups *xsync.MapOf[string, *lookup[C]]
-	failing atomic.Bool // a known key's last lookup failed, and that has been logged
+
+	// failingSince is 1 more than the time at which lookups of known keys began to fail, or 0 if the last one did not.
+	failingSince atomic.Int64
 
 	// Keys with the same rule share one compiled rule.
 	shared     *xsync.MapOf[string, *C] // by the rule's text
@@ -90,9 +82,10 @@ type Resolver[R spec.Rule, C any] struct {
 
 // lookup is a call of ruleFor that is under way.
 type lookup[C any] struct {
-	done chan struct{}
-	rule *C // with neither this nor err set, the other callers start a lookup of their own
-	err  error
+	done     chan struct{}
+	rule     *C
+	err      error
+	panicked any // what ruleFor panicked with, if it ran on a goroutine of its own
 
 	mu        sync.Mutex // held while the answer is stored
 	refreshed bool
@@ -107,70 +100,123 @@ func NewResolver[R spec.Rule, C any](config Config[R, C], entries Entries[C]) *R
 }
 
 // Resolve returns the key's rule, after calling ruleFor if that is due.
+//
+// For a known key only the caller that starts the lookup waits for it, and goes on under the old rule if the lookup
+// fails or its own context ends. While ruleFor is failing, not even that caller waits, unless it follows a Refresh.
 func (r *Resolver[R, C]) Resolve(ctx context.Context, key string) (*C, error) {
-	for {
-		known, fresh := r.load(key)
-		if fresh {
-			return known, nil
-		}
-		l, underWay := r.lookups.LoadOrCompute(key, func() *lookup[C] { return &lookup[C]{done: make(chan struct{})} })
-		if !underWay {
-			return r.lead(ctx, key, l)
-		}
-		if known != nil {
-			return known, nil
-		}
-		select {
-		case <-ctx.Done():
+	known, expiry := r.entries.Load(key)
+	if r.fresh(known, expiry) {
+		return known, nil
+	}
+	l, underWay := r.lookups.Load(key)
+	if !underWay {
+		key = strings.Clone(key) // the lookup may outlive the caller's buffer
+		l, underWay = r.lookups.LoadOrStore(key, &lookup[C]{done: make(chan struct{})})
+	}
+	// A manual clock may be read only inside the user's calls, so with one the caller always waits.
+	waits := known == nil || !underWay && (expiry.refreshed() || r.failingSince.Load() == 0 || r.config.Clock.Manual())
+	switch {
+	case underWay:
+	case waits && ctx.Done() == nil:
+		r.run(ctx, key, l) // This caller cannot give up, so the lookup needs no goroutine.
+	default:
+		go r.runAndRecover(ctx, key, l)
+	}
+	if !waits {
+		return known, nil
+	}
+	select {
+	case <-l.done:
+	case <-ctx.Done():
+		if known == nil {
 			return nil, ctx.Err()
-		case <-l.done:
 		}
-		if l.rule != nil || l.err != nil {
-			return l.rule, l.err
-		}
+		return known, nil
 	}
+	if l.panicked != nil && !underWay {
+		panic(l.panicked)
+	}
+	return l.rule, l.err
 }
 
-func (r *Resolver[R, C]) load(key string) (rule *C, fresh bool) {
-	entry := r.entries.Load(key)
-	if entry == nil {
-		return nil, false
-	}
-	expires := entry.Expiry().Expires()
-	rule = entry.Rule()
-	return rule, rule != nil && r.config.Clock.Now() < expires
+func (r *Resolver[R, C]) fresh(rule *C, expiry Expiry) bool {
+	return rule != nil && r.config.Clock.Now() < expiry.At()
 }
 
-// lead runs the lookup that the other callers wait for.
-func (r *Resolver[R, C]) lead(ctx context.Context, key string, l *lookup[C]) (*C, error) {
-	// Deferred, so that nobody is left waiting if ruleFor panics.
-	defer close(l.done)
-	defer r.unregister(key, l)
+var errNoReturn = errors.New("sluice: ruleFor panicked, or ended its goroutine")
 
+// runAndRecover is run, for a goroutine of its own. A panic there would end the program, where the caller's own
+// goroutine might have recovered. So it is logged, and passed to the caller if that is still waiting.
+func (r *Resolver[R, C]) runAndRecover(ctx context.Context, key string, l *lookup[C]) {
+	defer r.finish(key, l)
+	defer func() {
+		if l.panicked = recover(); l.panicked != nil {
+			r.logger().ErrorContext(ctx, "sluice: ruleFor panicked", "panic", l.panicked, "stack", string(debug.Stack()))
+			r.backOff(key, l)
+		}
+	}()
+	r.lookUp(ctx, key, l)
+}
+
+func (r *Resolver[R, C]) run(ctx context.Context, key string, l *lookup[C]) {
+	defer r.finish(key, l)
+	r.lookUp(ctx, key, l)
+}
+
+func (r *Resolver[R, C]) finish(key string, l *lookup[C]) {
+	r.unregister(key, l)
+	close(l.done)
+}
+
+// lookUp sets the lookup's result.
+func (r *Resolver[R, C]) lookUp(ctx context.Context, key string, l *lookup[C]) {
 	// Another lookup may have ended since the caller checked.
-	if known, fresh := r.load(key); fresh {
-		return known, nil
+	known, expiry := r.entries.Load(key)
+	if r.fresh(known, expiry) {
+		l.rule = known
+		return
 	}
-	rule, err := r.fetch(ctx, key, l)
-	switch known, _ := r.load(key); {
-	case err == nil:
-		if l.rule = rule; known != nil && r.failing.Load() {
-			r.failing.Store(false)
-		}
-		return rule, nil
-	case known != nil:
-		if entry := r.entries.Load(key); entry != nil {
-			entry.Expiry().keepUntil.StoreMax(uint64(r.config.Clock.Now() + r.config.TTL))
-		}
-		if ctx.Err() == nil && !r.failing.Swap(true) {
-			cmp.Or(r.config.Logger, slog.Default()).WarnContext(ctx, "sluice: known keys stay on their old rules while ruleFor fails", "error", err)
-		}
-		return known, nil
-	case ctx.Err() == nil:
-		l.err = err // An error from this caller's own context is not passed on to the others.
+	timeout := lookupTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = max(timeout, time.Until(deadline))
 	}
-	return nil, err
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	defer cancel()
+
+	l.err = errNoReturn
+	l.rule, l.err = r.fetch(ctx, key, known, l)
+	switch {
+	case known == nil:
+	case l.err != nil:
+		if r.backOff(key, l) {
+			r.logger().WarnContext(ctx, "sluice: known keys stay on their old rules while ruleFor fails", "error", l.err)
+		}
+		l.rule, l.err = known, nil
+	case r.failingSince.Load() != 0:
+		r.failingSince.Store(0)
+	}
 }
+
+// backOff postpones the key's next lookup after a failure. It reports whether that failure is the first of a run.
+func (r *Resolver[R, C]) backOff(key string, l *lookup[C]) (first bool) {
+	now := r.config.Clock.Now()
+	first = r.failingSince.CompareAndSwap(0, int64(now)+1)
+	pause := minBackoff
+	if since := r.failingSince.Load(); since != 0 {
+		pause = max(pause, now-time.Duration(since-1))
+	}
+	expiry := newExpiry(now+min(pause, r.config.TTL), true)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.refreshed {
+		expiry = expiry.withRefresh()
+	}
+	r.entries.Update(func(Expiry) Expiry { return expiry }, key)
+	r.unregister(key, l)
+	return first
+}
+
+func (r *Resolver[R, C]) logger() *slog.Logger { return cmp.Or(r.config.Logger, slog.Default()) }
 
 func (r *Resolver[R, C]) unregister(key string, l *lookup[C]) {
 	r.lookups.Compute(key, func(current *lookup[C], loaded bool) (*lookup[C], bool) { return current, !loaded || current == l })
@@ -178,13 +224,13 @@ func (r *Resolver[R, C]) unregister(key string, l *lookup[C]) {
 
 var errRefreshed = errors.New("a Refresh came during the lookup")
 
-func (r *Resolver[R, C]) fetch(ctx context.Context, key string, l *lookup[C]) (*C, error) {
+func (r *Resolver[R, C]) fetch(ctx context.Context, key string, known *C, l *lookup[C]) (*C, error) {
 	for attempt := 1; ; attempt++ {
 		answer, err := r.config.RuleFor(ctx, key)
 		if err != nil {
 			return nil, fmt.Errorf("sluice: ruleFor: %w", err)
 		}
-		rule, err := r.compile(key, answer)
+		rule, err := r.compile(known, answer)
 		if err != nil {
 			return nil, fmt.Errorf("%w (from ruleFor)", err)
 		}
@@ -195,27 +241,22 @@ func (r *Resolver[R, C]) fetch(ctx context.Context, key string, l *lookup[C]) (*
 }
 
 func (r *Resolver[R, C]) store(key string, rule *C, l *lookup[C], lastAttempt bool) error {
-	keepUntil := r.config.Clock.Now() + r.config.TTL
-	expires := keepUntil
+	expiry := newExpiry(r.config.Clock.Now()+r.config.TTL, false)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.refreshed {
 		if l.refreshed = false; !lastAttempt {
 			return errRefreshed
 		}
-		expires = expired
+		expiry = expiry.withRefresh()
 	}
 	// This runs before the unlock, so that after any later Refresh the next call starts a new lookup.
 	defer r.unregister(key, l)
-	return r.entries.Store(key, rule, func(e *Expiry) {
-		e.keepUntil.StoreMax(uint64(keepUntil))
-		e.setExpires(expires)
-	})
+	return r.entries.Store(key, rule, expiry)
 }
 
 // compile returns the key's own compiled rule if the answer is unchanged, and else one that keys may share.
-func (r *Resolver[R, C]) compile(key string, answer R) (*C, error) {
-	known, _ := r.load(key)
+func (r *Resolver[R, C]) compile(known *C, answer R) (*C, error) {
 	for _, rule := range [...]*C{known, r.lastShared.Load()} {
 		if rule != nil && r.config.Matches(rule, answer) {
 			return rule, nil
@@ -242,18 +283,13 @@ func (r *Resolver[R, C]) Refresh(keys ...string) {
 		for _, l := range r.lookups.Range {
 			l.markRefreshed()
 		}
-		for expiry := range r.entries.Expiries {
-			expiry.setExpires(expired)
-		}
 	}
 	for _, key := range keys {
 		if l, ok := r.lookups.Load(key); ok {
 			l.markRefreshed()
 		}
-		if entry := r.entries.Load(key); entry != nil {
-			entry.Expiry().setExpires(expired)
-		}
 	}
+	r.entries.Update(Expiry.withRefresh, keys...)
 }
 
 func (l *lookup[C]) markRefreshed() {
@@ -262,10 +298,11 @@ func (l *lookup[C]) markRefreshed() {
 	l.refreshed = true
 }
 
-// MayDrop reports whether a sweep may drop the key's rule. A rule is kept for a TTL after any lookup, and
-// during one, so that a key in steady use always has a rule to fall back on.
-func (r *Resolver[R, C]) MayDrop(key string, expiry *Expiry, now time.Duration) bool {
-	// A lookup raises keepUntil before it ends, so keepUntil is loaded last.
+// MayDrop reports whether a sweep may drop the key's rule. The expiry must not change until it has been dropped.
+func (r *Resolver[R, C]) MayDrop(key string, expiry Expiry, now time.Duration) bool {
+	if expiry.keepUntil(r.config.TTL) > now-sweep.Grace {
+		return false
+	}
 	_, underWay := r.lookups.Load(key)
-	return !underWay && time.Duration(expiry.keepUntil.Load()) <= now-sweep.Grace
+	return !underWay
 }

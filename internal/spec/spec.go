@@ -42,8 +42,8 @@ type Kind struct {
 	// Option names the one optional field in text, or is "". It sets Capacity in a bucket, and else Slots.
 	Option string
 
-	// DefaultSlots is what Slots of 0 means, in a rule that has that field.
-	DefaultSlots int
+	// DefaultSlots says what Slots of 0 means, in a rule that has that field.
+	DefaultSlots func(limit int64, per time.Duration) int
 
 	// Bucket is set if the rule regains units continuously. Only such a rule can go into debt.
 	Bucket bool
@@ -114,7 +114,10 @@ func Of(rule Rule) (Spec, bool) {
 
 // WithDefaults fills in Capacity and Slots where they are 0.
 func (s Spec) WithDefaults() Spec {
-	s.Capacity, s.Slots = cmp.Or(s.Capacity, s.Limit), cmp.Or(s.Slots, s.Kind.DefaultSlots, 1)
+	if s.Slots == 0 && s.Kind.DefaultSlots != nil {
+		s.Slots = s.Kind.DefaultSlots(s.Limit, s.Per)
+	}
+	s.Capacity, s.Slots = cmp.Or(s.Capacity, s.Limit), cmp.Or(s.Slots, 1)
 	return s
 }
 

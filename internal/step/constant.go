@@ -21,14 +21,14 @@ func (constant) Merge(_, _ []word.Word, _ time.Duration) {}
 
 func (constant) Inherit([]word.Word, Algorithm, []word.Word, time.Duration) {}
 
-func (constant) Undo([]word.Word, uint64, time.Duration, int64, time.Duration) bool { return true }
+func (constant) Undo([]word.Word, uint64, time.Duration, Refund) Outcome { return Admitted }
 
-func (c constant) Step(_ []word.Word, _ uint64, _ time.Duration, n int64, _ Mode) (outcome Outcome, remaining int64, wait, resetAfter time.Duration) {
+func (c constant) Step(_ []word.Word, _ uint64, _ time.Duration, n int64, _ Mode) (outcome Outcome, remaining int64, wait, resetAfter, moreAfter time.Duration) {
 	outcome, wait, answered := Trivial(n, int64(c), Peek)
 	if !answered {
 		outcome = Admitted
 	}
-	return outcome, int64(c), wait, 0
+	return outcome, int64(c), wait, 0, 0
 }
 
 func (constant) TryAllow([]word.Word, uint64, time.Duration, int64) Outcome { return Admitted }

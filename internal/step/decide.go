@@ -23,10 +23,10 @@ func RetryCAS(state []word.Word, attempt func(seen uint64) bool) bool {
 
 // Result is what a step returned, and the time at which it decided.
 type Result struct {
-	Outcome          Outcome
-	Remaining        int64
-	Wait, ResetAfter time.Duration
-	At               time.Duration
+	Outcome                     Outcome
+	Remaining                   int64
+	Wait, ResetAfter, MoreAfter time.Duration
+	At                          time.Duration
 }
 
 // Decide is the decision loop: load the word, read the clock, step, and start again after a conflict. The
@@ -34,7 +34,7 @@ type Result struct {
 func Decide(a Algorithm, state []word.Word, clock func() time.Duration, n int64, mode Mode) (r Result) {
 	if !RetryCAS(state, func(seen uint64) bool {
 		r.At = clock()
-		r.Outcome, r.Remaining, r.Wait, r.ResetAfter = a.Step(state, seen, r.At, n, mode)
+		r.Outcome, r.Remaining, r.Wait, r.ResetAfter, r.MoreAfter = a.Step(state, seen, r.At, n, mode)
 		return r.Outcome != Conflict
 	}) {
 		r.Outcome = Stale

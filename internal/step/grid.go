@@ -14,15 +14,15 @@ type Grid struct {
 	phase      uint64 // how far into its period the origin is
 	perSlot    intmath.Ratio
 	per, slots uint64
-	length     uint64 // of a slot, or 0 if that is no whole number of nanoseconds
+	perSlots   intmath.Ratio // 1/slots
+	whole      uint64        // the length of a slot, rounded down
+	even       bool          // that length is exact
 }
 
 // NewGrid returns the grid for 1 ≤ slots ≤ per.
 func NewGrid(per time.Duration, slots int, origin time.Time) Grid {
 	g := Grid{per: uint64(per), slots: uint64(slots), perSlot: intmath.NewRatio(uint64(slots), uint64(per))}
-	if g.per%g.slots == 0 {
-		g.length = g.per / g.slots
-	}
+	g.perSlots, g.whole, g.even = intmath.NewRatio(1, g.slots), g.per/g.slots, g.per%g.slots == 0
 	seconds := (origin.Unix()%int64(per) + int64(per)) % int64(per)
 	hi, lo := bits.Mul64(uint64(seconds), uint64(time.Second))
 	g.phase = (bits.Rem64(hi, lo, g.per) + uint64(origin.Nanosecond())) % g.per
@@ -34,17 +34,20 @@ func (g *Grid) Slot(now time.Duration) uint64 { return g.perSlot.Of(uint64(now) 
 
 // Start returns the first time that lies in a slot. It is negative for a slot begun before the origin.
 func (g *Grid) Start(slot uint64) time.Duration {
-	if g.length == 0 {
+	if !g.even {
 		return g.unevenStart(slot)
 	}
 	return g.EvenStart(slot)
 }
 
 // EvenStart is Start, small enough to inline, for a grid whose slots are whole nanoseconds.
-func (g *Grid) EvenStart(slot uint64) time.Duration { return time.Duration(slot*g.length - g.phase) }
+func (g *Grid) EvenStart(slot uint64) time.Duration { return time.Duration(slot*g.whole - g.phase) }
 
 func (g *Grid) unevenStart(slot uint64) time.Duration {
-	start := intmath.Ceil(slot, g.per, g.slots)
+	// This is slot·per/slots rounded up, without a division.
+	periods := g.perSlots.Of(slot)
+	rest := slot - periods*g.slots
+	start := periods*g.per + rest*g.whole + g.perSlots.Of(rest*(g.per-g.whole*g.slots)+g.slots-1)
 	if start > 0 && g.perSlot.Of(start-1) == slot {
 		start--
 	}

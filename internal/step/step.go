@@ -12,8 +12,12 @@ import (
 // Never is the wait of a request that cannot fit.
 const Never time.Duration = math.MaxInt64
 
-// Newest, passed to Undo as the time of a charge, selects the newest charges whenever they were made.
+// Newest, as the time of a [Refund], selects the newest charges whenever they were made.
 const Newest time.Duration = math.MaxInt64
+
+// MaxDebt is a little less than the refill time at which a bucket's debt saturates. A charge that would have
+// had to wait less than this is counted in full.
+const MaxDebt = Year - 24*time.Hour
 
 // ClockSkew is the most by which the fast path's time can be early. The CPU may read its cycle counter
 // before an earlier load of the state has finished.
@@ -92,20 +96,34 @@ type Algorithm interface {
 	// Capacity is the largest request that can pass.
 	Capacity() int64
 
-	// Step decides a request for n units. The wait is a refusal's time to retry, or an admission's delay.
-	Step(state []word.Word, seen uint64, now time.Duration, n int64, mode Mode) (outcome Outcome, remaining int64, wait, resetAfter time.Duration)
+	// Step decides a request for n units. The wait is a refusal's time to retry, or an admission's delay. MoreAfter
+	// is the time until remaining rises. After a forced charge only the outcome and the wait are meaningful.
+	Step(state []word.Word, seen uint64, now time.Duration, n int64, mode Mode) (outcome Outcome, remaining int64, wait, resetAfter, moreAfter time.Duration)
 
 	// TryAllow is a faster Step in the mode Allow, for 1 ≤ n ≤ Capacity and a time within [Lifetime]. The
 	// time may be early by [ClockSkew]; where that could cause a wrong refusal, the outcome is Unsure.
 	TryAllow(state []word.Word, seen uint64, now time.Duration, n int64) Outcome
 
-	// Undo gives back the part of a charge of n > 0 units, made for the time at, that still counts. It
-	// reports false after a conflict.
-	Undo(state []word.Word, seen uint64, now time.Duration, n int64, at time.Duration) bool
+	// Undo gives units back. The outcome is Admitted once it is done, even if nothing could be given back, or
+	// Conflict. An [EarlierUndoer] may also answer Unsure.
+	Undo(state []word.Word, seen uint64, now time.Duration, refund Refund) Outcome
 
 	// Inherit sets the new state dst to carry on from src, a state of another algorithm. No other goroutine
 	// may write either.
 	Inherit(dst []word.Word, from Algorithm, src []word.Word, now time.Duration)
+}
+
+// Refund asks for Units > 0 of a charge to be given back, as far as that charge still counts.
+type Refund struct {
+	Units   int64
+	Charged int64         // the whole charge
+	At      time.Duration // the time that it was made for, or [Newest]
+}
+
+// EarlierUndoer is an Algorithm that one compare-and-swap cannot refund once the charge's slot has ended.
+type EarlierUndoer interface {
+	// UndoEarlier does what Undo was Unsure of. No other goroutine may reach the state.
+	UndoEarlier(state []word.Word, now time.Duration, refund Refund)
 }
 
 // Bucket is an Algorithm whose one word is GCRA's theoretical arrival time, in ticks (see package atomic).

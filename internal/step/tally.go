@@ -15,18 +15,19 @@ type Tally struct {
 	Remaining  int64         // the least
 	Wait       time.Duration // the longest time to retry if Refused, else the longest delay
 	ResetAfter time.Duration // the longest
+	MoreAfter  time.Duration // of the tightest
 }
 
 // Add counts the answer of limit i.
-func (t *Tally) Add(i int, refused bool, remaining int64, wait, resetAfter time.Duration) {
+func (t *Tally) Add(i int, refused bool, remaining int64, wait, resetAfter, moreAfter time.Duration) {
 	switch {
 	case !t.counted:
-		t.counted, t.Tightest, t.Refused, t.Remaining, t.Wait = true, i, refused, remaining, wait
+		t.counted, t.Tightest, t.Refused, t.Remaining, t.Wait, t.MoreAfter = true, i, refused, remaining, wait, moreAfter
 	case refused && (!t.Refused || wait > t.Wait):
-		t.Tightest, t.Refused, t.Wait = i, true, wait
+		t.Tightest, t.Refused, t.Wait, t.MoreAfter = i, true, wait, moreAfter
 	case !refused && !t.Refused:
 		if remaining < t.Remaining {
-			t.Tightest = i
+			t.Tightest, t.MoreAfter = i, moreAfter
 		}
 		t.Wait = max(t.Wait, wait)
 	}

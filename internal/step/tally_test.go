@@ -27,9 +27,10 @@ func TestATallyFindsTheTightestLimit(t *testing.T) {
 	} {
 		var tally step.Tally
 		for i, a := range c.answers {
-			tally.Add(i, a.refused, a.remaining, a.wait, a.resetAfter)
+			tally.Add(i, a.refused, a.remaining, a.wait, a.resetAfter, time.Duration(i))
 		}
 		assert.Equal(t, c.tightest, tally.Tightest, name)
+		assert.EqualValues(t, c.tightest, tally.MoreAfter, name)
 		assert.Equal(t, c.want, answer{tally.Outcome() == step.Refused, tally.Remaining, tally.Wait, tally.ResetAfter}, name)
 	}
 }

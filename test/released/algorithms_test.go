@@ -21,7 +21,6 @@ var (
 	_ *sliding.Weighted
 	_ *sliding.Log
 	_ *sharded.Table[*atomic.Meter]
-	_ *sharded.Map[int]
 	_ *sharded.Stripes
 )
 

@@ -105,16 +105,17 @@ func TestAStoreOfYourOwnGetsARefund(t *testing.T) {
 	assert.Equal(t, 1, own.refunds)
 }
 
-type ownUndoer struct{ ownStore }
+// The release called this an Undoer. CHANGELOG.md has the upgrade step.
+type ownReceipts struct{ ownStore }
 
-var _ sluice.Undoer = (*ownUndoer)(nil)
+var _ sluice.ReceiptStore = (*ownReceipts)(nil)
 
-func (s *ownUndoer) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
-	return sluice.TakeWithUndo(ctx, s.inner, key, n)
+func (s *ownReceipts) TakeWithReceipt(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Receipt, error) {
+	return sluice.TakeWithReceipt(ctx, s.inner, key, n)
 }
 
-func TestAnUndoerOfYourOwnGetsNoRefund(t *testing.T) {
-	own := &ownUndoer{ownStore{inner: perHour(10)}}
+func TestAReceiptStoreOfYourOwnGetsNoRefund(t *testing.T) {
+	own := &ownReceipts{ownStore{inner: perHour(10)}}
 	loseARace(t, own)
 	assert.Zero(t, own.refunds)
 }

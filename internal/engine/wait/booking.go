@@ -8,58 +8,56 @@ import (
 	"github.com/sluice/sluice/internal/word"
 )
 
-// booking is a waiter's charge on the buckets, made ahead of the time at which it is due.
+// booking is a charge on the buckets, made ahead of the time at which it is due.
 type booking struct {
-	ref engine.Ref // has no rule if there is no booking
-	n   int64
-	due time.Duration
-
-	// If one bucket has room sooner than another, its charge is postponed to the later time. Otherwise it
-	// would regain the units before the waiter had used them. Nil if no charge was postponed.
-	postponed *[engine.MaxMembers]postponement
+	ref   engine.Ref // has no rule if there is no booking
+	n     int64
+	due   time.Duration
+	words [engine.MaxMembers]bookedWords
 }
 
-// postponement is a bucket's word before and after its charge was postponed.
-type postponement struct{ from, to uint64 }
-
-func (b *booking) postponement(member int) postponement {
-	if b.postponed == nil {
-		return postponement{}
-	}
-	return b.postponed[member]
-}
+// bookedWords is a bucket's word after it was charged, and after that charge was postponed. If one bucket has
+// room sooner than another, its charge is postponed to the later time. Otherwise it would regain the units
+// before the waiter had used them.
+type bookedWords struct{ charged, postponed uint64 }
 
 func (b *booking) exists() bool { return b.ref.Rule != nil }
 
-// book charges n units on every bucket as of the time start. It reports false if the key has been dropped.
-func (b *booking) book(r engine.Ref, n int64, start time.Duration) bool {
+// book charges n units on every bucket as of the time start. It fails, having charged nothing, if the rule has
+// changed or the key has been dropped. It also fails if the wait is longer than a bucket's debt can be, since
+// the booking would be cut short; tooLong is then that wait.
+func (b *booking) book(r engine.Ref, n int64, start time.Duration) (tooLong time.Duration) {
 	*b = booking{n: n, due: start}
 	members := r.Rule.Members
 	var ready [engine.MaxMembers]time.Duration
 	for i := range members {
-		if m := &members[i]; m.Bucket != nil && !r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
-			outcome, _, wait, _ := m.Bucket.Step(state, seen, start, n, step.Charge)
-			ready[i] = start + wait
-			return outcome != step.Conflict
+		m := &members[i]
+		if m.Bucket != nil && !r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
+			_, _, wait, _, _ := m.Bucket.Step(state, seen, start, n, step.NoDelay)
+			ready[i], b.words[i].charged = start+wait, max(seen, m.Bucket.Tick(start))+m.Bucket.Cost(n)
+			return wait > step.MaxDebt || state[0].CompareAndSwap(seen, b.words[i].charged)
 		}) {
-			return false
+			return 0
 		}
-		b.due = max(b.due, ready[i])
+		if wait := ready[i] - start; wait > step.MaxDebt {
+			for j := 0; j < i && (members[j].Bucket == nil || r.UndoMember(&members[j], n, ready[j], nil)); j++ {
+				continue
+			}
+			return wait
+		}
+		b.due, b.words[i].postponed = max(b.due, ready[i]), b.words[i].charged
 	}
 	for i := range members {
 		if m := &members[i]; m.Bucket != nil && ready[i] < b.due && !r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
-			if b.postponed == nil {
-				b.postponed = new([engine.MaxMembers]postponement)
-			}
-			b.postponed[i] = postponement{seen, max(seen, m.Bucket.Tick(b.due)+m.Bucket.Cost(n))}
-			return state[0].CompareAndSwap(seen, b.postponed[i].to)
+			b.words[i] = bookedWords{seen, max(seen, m.Bucket.Tick(b.due)+m.Bucket.Cost(n))}
+			return state[0].CompareAndSwap(seen, b.words[i].postponed)
 		}) {
-			return false
+			return 0
 		}
 	}
 	r.Rule.Clock.NoteCharge(start)
 	b.ref = r
-	return true
+	return 0
 }
 
 // updateDue makes the booking due earlier if a refund has shortened the buckets' debts.
@@ -78,27 +76,32 @@ func (b *booking) wordWithout(member int, seen uint64) uint64 {
 	if !b.exists() || b.ref.Rule.Members[member].Bucket == nil {
 		return seen
 	}
-	postponed := b.postponement(member)
-	return seen - min(seen, postponed.to-postponed.from+b.ref.Rule.Members[member].Bucket.Cost(b.n))
+	words := b.words[member]
+	return seen - min(seen, words.postponed-words.charged+b.ref.Rule.Members[member].Bucket.Cost(b.n))
 }
 
-// cancel gives back the part of the booking that still counts, if there is a booking.
-func (b *booking) cancel() {
+// cancel gives back the part of the booking that still counts, if there is a booking. See undoIn.
+func (b *booking) cancel(reserved func() bool) {
 	// Follow first: the state may have been replaced without being marked as moved.
 	if r := b.ref; b.exists() && r.Follow() {
 		r.RecallLeases(r.State)
-		b.undoIn(r)
+		b.undoIn(r, reserved)
 	}
 	*b = booking{}
 }
 
-func (b *booking) undoIn(r engine.Ref) {
+// undoIn takes the booking out of a state. If reserved reports that there may be reservations, a bucket keeps
+// the charge while a later one is still ahead of its time. Giving it back would let the next booking have the
+// same time as that one, whose holder cannot be told to go sooner.
+func (b *booking) undoIn(r engine.Ref, reserved func() bool) {
 	for i, rule := 0, r.Rule; r.Rule == rule && i < len(rule.Members); i++ {
-		m, postponed := &rule.Members[i], b.postponement(i)
+		m, words := &rule.Members[i], b.words[i]
 		if m.Bucket != nil && r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
-			return seen != postponed.to || state[0].CompareAndSwap(seen, postponed.from)
+			return seen != words.postponed || seen == words.charged || state[0].CompareAndSwap(seen, words.charged)
 		}) {
-			r.UndoMember(m, b.n, b.due)
+			r.UndoMember(m, b.n, b.due, func(seen uint64) bool {
+				return seen <= words.charged || m.Bucket.DebtFreeAt(seen) <= rule.Clock.Now() || !reserved()
+			})
 		}
 	}
 }

@@ -11,20 +11,19 @@ import (
 
 // Reset cancels the key's booking, calls reset, and wakes the waiter so that it books again.
 func (w *Queues[K]) Reset(key K, reset func()) {
-	w.withFront(w.Find(key), (*front).cancel)
+	w.withFront(w.Find(key), w.cancel)
 	reset()
 	w.Find(key).Wake()
 }
 
-// SetRule is [engine.Cell.SetRule] for a key that may have waiters.
-func (w *Queues[K]) SetRule(key K, cell *engine.Cell, rule *engine.Compiled, layout engine.Layout) bool {
+// SetRule calls replace, which must put rule in force for the key and fill in its state with inherit.
+func (w *Queues[K]) SetRule(key K, rule *engine.Compiled, replace func(inherit engine.InheritFunc)) {
 	w.RuleLock.Lock()
 	defer w.RuleLock.Unlock()
-	changed := cell.SetRule(rule, layout, func(dst []word.Word, from *engine.Compiled, src []word.Word, now time.Duration) {
+	replace(func(dst []word.Word, from *engine.Compiled, src []word.Word, now time.Duration) {
 		w.Inherit(key, rule, dst, from, src, now)
 	})
 	w.Find(key).Wake()
-	return changed
 }
 
 // Inherit is [engine.Compiled.Inherit] for a key that may have a booking. The caller holds RuleLock.
@@ -43,7 +42,7 @@ func (w *Queues[K]) Inherit(key K, to *engine.Compiled, dst []word.Word, from *e
 		// A booking that is already due counts as used: its waiter's timer is only late.
 		pending := b.exists() && r.Rule == from && (b.due > now || hasWindows(from))
 		if pending {
-			b.undoIn(engine.Ref{Rule: from, State: src})
+			b.undoIn(engine.Ref{Rule: from, State: src}, w.reserved.Load)
 			*b = booking{}
 		}
 		to.Inherit(dst, from, src, now)

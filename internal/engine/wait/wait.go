@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
@@ -24,6 +25,9 @@ var (
 	ErrWouldMissDeadline = errors.New("sluice: the wait would outlast the context's deadline")
 )
 
+// maxAlignedSleep is how soon a waiter notices that a step of the wall clock has moved the end of its window.
+const maxAlignedSleep = 30 * time.Second
+
 // Queues holds a store's waiters. The zero value is ready for use.
 type Queues[K comparable] struct {
 	gate.Gate[K, front]
@@ -34,6 +38,8 @@ type Queues[K comparable] struct {
 	// RuleLock is held to change a rule, and read-held to work on a queue's front. So a change never sees
 	// a booking half made, and can lock a queue while it holds the state's lock without a deadlock.
 	RuleLock sync.RWMutex
+
+	reserved atomic.Bool // Reserve has been called
 }
 
 // front is what a queue keeps for its first waiter, and passes on to the next.
@@ -42,8 +48,8 @@ type front struct {
 	pacer   pacer
 }
 
-func (f *front) cancel() {
-	f.booking.cancel()
+func (w *Queues[K]) cancel(f *front) {
+	f.booking.cancel(w.reserved.Load)
 	f.pacer = pacer{}
 }
 
@@ -100,7 +106,7 @@ func (w *Queues[K]) Wait(ctx context.Context, key K, n int64, first engine.Ref, 
 	served, keepQueue := false, false
 	defer func() {
 		if !served {
-			w.withFront(q, (*front).cancel)
+			w.withFront(q, w.cancel)
 		}
 		w.Leave(key, q, keepQueue)
 	}()
@@ -112,7 +118,7 @@ func (w *Queues[K]) Wait(ctx context.Context, key K, n int64, first engine.Ref, 
 		}
 		var sleep time.Duration
 		w.withFront(q, func(f *front) {
-			served, sleep, err = f.advance(r, &req)
+			served, sleep, err = f.advance(r, &req, w.reserved.Load)
 			keepQueue = served && f.pacer.behind()
 		})
 		if served || err != nil {
@@ -121,7 +127,9 @@ func (w *Queues[K]) Wait(ctx context.Context, key K, n int64, first engine.Ref, 
 		if sleep == 0 {
 			continue
 		}
-		sleep = min(sleep, cmp.Or(w.MaxSleep, step.Never))
+		if sleep = min(sleep, cmp.Or(w.MaxSleep, step.Never)); r.Rule.FollowsWall {
+			sleep = min(sleep, maxAlignedSleep)
+		}
 		slept, err := q.Sleep(ctx, sleep)
 		if err != nil {
 			return err
@@ -134,7 +142,7 @@ func (w *Queues[K]) Wait(ctx context.Context, key K, n int64, first engine.Ref, 
 }
 
 // advance takes a request as far as it can go now. If it is not served, call again after the sleep.
-func (f *front) advance(r engine.Ref, req *request) (served bool, sleep time.Duration, err error) {
+func (f *front) advance(r engine.Ref, req *request, reserved func() bool) (served bool, sleep time.Duration, err error) {
 	rule, b := r.Rule, &f.booking
 	var snap engine.Snapshot
 	if !snap.Load(&r) {
@@ -163,8 +171,9 @@ func (f *front) advance(r engine.Ref, req *request) (served bool, sleep time.Dur
 		return false, windows.Wait, req.checkDeadline(whole.Wait)
 	default:
 		start := f.pacer.start(rule, snap.Now, req.queued)
-		if !b.book(r, req.n, start) {
-			return false, 0, nil
+		if tooLong := b.book(r, req.n, start); !b.exists() {
+			// Sleep until the wait is short enough to book.
+			return false, max(tooLong-step.MaxDebt, 0), req.checkDeadline(tooLong)
 		}
 		req.sleptUntil = snap.Now
 		f.pacer.booked(start, b.due)
@@ -179,7 +188,7 @@ func (f *front) advance(r engine.Ref, req *request) (served bool, sleep time.Dur
 		*b = booking{}
 		return true, 0, nil
 	}
-	b.cancel()
+	b.cancel(reserved)
 	return false, 0, nil
 }
 
@@ -191,7 +200,7 @@ func (f *front) shortestWait(r engine.Ref, n int64) (wait time.Duration) {
 	}
 	for i := range r.Rule.Members {
 		m := &r.Rule.Members[i]
-		_, _, own, _ := m.Algorithm.Step(m.Of(r.State), f.booking.wordWithout(i, snap.Seen[i]), snap.Now, n, step.NoDelay)
+		_, _, own, _, _ := m.Algorithm.Step(m.Of(r.State), f.booking.wordWithout(i, snap.Seen[i]), snap.Now, n, step.NoDelay)
 		wait = max(wait, own)
 	}
 	return wait

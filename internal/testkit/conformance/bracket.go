@@ -107,6 +107,22 @@ func checkDecision(got sluice.Decision, before, after answers) error {
 	return cmp.Or(errs...)
 }
 
+// checkMoreAfter checks the field against the member that decided. It is not monotonic in what is used, so it has
+// an expected value only where both models agree on what that member has left.
+func checkMoreAfter(got sluice.Decision, after answers) (err error) {
+	for i, strict := range after.strict {
+		if lenient := after.lenient[i]; strict.Rule == got.Rule {
+			if strict.Remaining != lenient.Remaining {
+				return nil
+			}
+			if err = within("MoreAfter", got.MoreAfter, lenient.MoreAfter, strict.MoreAfter); err == nil {
+				return nil
+			}
+		}
+	}
+	return err
+}
+
 // checkTightest accepts a member that could be the first of the tightest.
 func checkTightest(got sluice.Rule, a answers, tightness func(sluice.Decision) int64) error {
 	var candidates []sluice.Rule

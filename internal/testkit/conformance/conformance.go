@@ -46,8 +46,11 @@ type Config struct {
 	// AnyEra lets clocks start before 1970 and after 2100.
 	AnyEra bool
 
-	// Undo checks [sluice.TakeWithUndo] too.
-	Undo bool
+	// Receipts checks [sluice.TakeWithReceipt] too.
+	Receipts bool
+
+	// LacksMoreAfter is for a store that leaves that field at 0.
+	LacksMoreAfter bool
 
 	// ConvertsOnWrite is for a store whose SetRule leaves each key stored under its old rule until the key is
 	// next written. A key that is not written between two changes skips the rule between them.

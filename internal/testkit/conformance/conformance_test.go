@@ -47,16 +47,16 @@ func (s exactStore) Take(ctx context.Context, key string, n int64) (d sluice.Dec
 	return d, nil
 }
 
-func (s exactStore) TakeWithUndo(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Undo, error) {
+func (s exactStore) TakeWithReceipt(ctx context.Context, key string, n int64) (sluice.Decision, sluice.Receipt, error) {
 	d, err := s.Take(ctx, key, n)
 	if !d.Allowed {
-		return d, nil, err
+		return d, sluice.Receipt{}, err
 	}
 	receipt := model.Receipt{At: s.clock.Now(), N: n, After: s.states[key]}
-	return d, func(context.Context) error {
-		s.states[key] = s.states[key].Undo(s.clock.Now(), receipt)
+	return d, sluice.NewReceipt(func(_ context.Context, cost int64) error {
+		s.states[key] = s.states[key].Settle(s.clock.Now(), receipt, cost)
 		return nil
-	}, err
+	}), err
 }
 
 func (s exactStore) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
@@ -93,7 +93,7 @@ func (s exactStore) Reset(_ context.Context, key string) error {
 
 // This also shows that the model's Remaining and RetryAfter agree with its own admissions and refusals.
 func TestTheExactModelLiesWithinTheBracket(t *testing.T) {
-	Run(t, Config{New: newExactStore, Tolerance: 2, AnyEra: true, Undo: true, Timelines: 5})
+	Run(t, Config{New: newExactStore, Tolerance: 2, AnyEra: true, Receipts: true, Timelines: 5})
 }
 
 func TestEveryKindHasBoundsAndAModel(t *testing.T) {

@@ -52,13 +52,13 @@ func checkEndedContext(ended context.Context, t *testing.T, store sluice.Store, 
 	checkRequestsFail(ended, t, store)
 	requireUsed(0, "requests on a new key")
 
-	_, undo, err := sluice.TakeWithUndo(t.Context(), store, MainKey, 2)
+	_, receipt, err := sluice.TakeWithReceipt(t.Context(), store, MainKey, 2)
 	require.NoError(t, err)
 	checkRequestsFail(ended, t, store)
 	requireUsed(2, "requests on a known key")
 
-	require.NoError(t, undo(ended))
-	requireUsed(0, "Undo")
+	require.NoError(t, receipt.Settle(ended, 0))
+	requireUsed(0, "Settle")
 
 	_, err = store.Charge(ended, MainKey, 5)
 	require.NoError(t, err)
@@ -82,9 +82,9 @@ func checkRequestsFail(ended context.Context, t *testing.T, store sluice.Store) 
 	check("Take", d, err)
 	d, err = store.Peek(ended, MainKey, 1)
 	check("Peek", d, err)
-	d, undo, err := sluice.TakeWithUndo(ended, store, MainKey, 1)
-	check("TakeWithUndo", d, err)
-	assert.Nil(t, undo)
+	d, receipt, err := sluice.TakeWithReceipt(ended, store, MainKey, 1)
+	check("TakeWithReceipt", d, err)
+	assert.Zero(t, receipt)
 	require.ErrorIs(t, store.WaitN(ended, MainKey, 1), ended.Err(), "WaitN")
 
 	if more, ok := store.(shorthands); ok {

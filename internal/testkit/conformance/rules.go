@@ -103,7 +103,7 @@ func rulesOfKind(kind *spec.Kind, resolution time.Duration) *rapid.Generator[slu
 	})
 }
 
-func hasSlots(kind *spec.Kind) bool { return kind.DefaultSlots > 0 }
+func hasSlots(kind *spec.Kind) bool { return kind.DefaultSlots != nil }
 
 // hasRoundedSlots reports whether a slot is not a whole number of clock steps.
 func hasRoundedSlots(s spec.Spec, resolution time.Duration) bool {

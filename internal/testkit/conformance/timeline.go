@@ -77,7 +77,7 @@ func (l *timeline) actions() map[string]func(*rapid.T) {
 	add("Reset", 1, true, l.reset)
 	add("Allow", 3, l.subject.AllowN != nil, l.allow)
 	add("SetRule", 2, l.subject.SetRule != nil, l.setRule)
-	add("Undo", 2, l.config.Undo, l.undo)
+	add("Settle", 3, l.config.Receipts, l.settle)
 	return actions
 }
 
@@ -92,6 +92,9 @@ func (l *timeline) decided(t *rapid.T, verb, key string, n int64, got sluice.Dec
 		after = b.ask(now, 0)
 	}
 	require.NoError(t, checkDecision(got, before, after))
+	if !l.config.LacksMoreAfter {
+		require.NoError(t, checkMoreAfter(got, after))
+	}
 }
 
 func (l *timeline) take(t *rapid.T, key string, n int64) sluice.Decision {
@@ -270,29 +273,44 @@ func statefulMembers(rule sluice.Rule) (specs []spec.Spec) {
 	return specs
 }
 
-// undo makes a charge, moves the clock or makes other charges, and then undoes the first.
-func (l *timeline) undo(t *rapid.T, key string) {
+// settle makes a charge, moves the clock or makes other calls, and then settles the charge.
+func (l *timeline) settle(t *rapid.T, key string) {
 	n, at, b := l.drawCost(t, key), l.clock.Now(), l.models[key]
-	got, undo, err := sluice.TakeWithUndo(t.Context(), l.subject.Store, key, n)
+	got, receipt, err := sluice.TakeWithReceipt(t.Context(), l.subject.Store, key, n)
 	require.NoError(t, err)
-	l.decided(t, "TakeWithUndo", key, n, got, true)
+	l.decided(t, "TakeWithReceipt", key, n, got, true)
 	if !got.Allowed {
+		require.Zero(t, receipt)
 		return
 	}
 	after := *b
-	for range rapid.IntRange(0, 2).Draw(t, "between") {
-		if rapid.Bool().Draw(t, "takes") {
+	for range rapid.IntRange(0, 3).Draw(t, "between") {
+		switch choice := rapid.IntRange(0, 11).Draw(t, "call"); {
+		case choice < 4:
 			l.take(t, key, l.drawCost(t, key))
-		} else {
+		case choice == 4:
+			l.charge(t, key)
+		case choice == 5:
+			l.reset(t, key)
+		case choice == 6 && l.subject.SetRule != nil:
+			l.setRule(t, key)
+		default:
 			l.advance(l.drawStep(t, key))
 			l.leaveRoundedBoundary(l.rule)
 		}
 	}
-	l.tell("undo")
-	require.NoError(t, undo(t.Context()))
-	if n > 0 {
-		b.lenient = b.lenient.Undo(l.clock.Now(), model.Receipt{At: at, N: n, After: after.lenient})
-		b.strict = b.strict.Undo(l.clock.Now(), model.Receipt{At: at, N: n, After: after.strict})
+	cost := min(n, 1e15) / 4 * rapid.Int64Range(0, 6).Draw(t, "quarters")
+	settled := bracket{
+		lenient: b.lenient.Settle(l.clock.Now(), model.Receipt{At: at, N: n, After: after.lenient}, cost),
+		strict:  b.strict.Settle(l.clock.Now(), model.Receipt{At: at, N: n, After: after.strict}, cost),
+	}
+	if maySaturate(settled.strict.Members(l.clock.Now(), 0)) {
+		return
+	}
+	l.tell("Settle(%d)", cost)
+	require.NoError(t, receipt.Settle(t.Context(), cost))
+	if *b = settled; cost > n && model.Capacity(l.rule) > 0 {
+		l.wrote(key, cost-n)
 	}
 	l.peek(t, key, 1)
 }

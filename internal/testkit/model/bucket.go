@@ -46,16 +46,16 @@ func (b bucket) lowered(t, units number) meter {
 	return b
 }
 
-func (b bucket) undo(t, at, skew number, n int64, after meter) meter {
+func (b bucket) undo(t, at, skew number, units, n int64, after meter) meter {
 	if !b.queue {
 		held := integer(n).sub(t.sub(at.add(skew)).div(b.interval)).atLeast(zero)
-		return b.lowered(t, held)
+		return b.lowered(t, held.atMost(integer(units)))
 	}
 	own, _ := after.(bucket)
 	if behind := b.backlog(t).sub(own.backlog(t)); skew.atLeast(zero).less(behind) {
 		return b
 	}
-	return b.refund(t, n)
+	return b.lowered(t, integer(units).atMost(own.used(t)))
 }
 
 func (b bucket) whole(resolution time.Duration) bool {

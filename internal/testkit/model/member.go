@@ -7,9 +7,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spec"
 )
-
-const defaultSlots = 10
 
 // A meter is an immutable record of what is used under one rule. Only a charge raises that.
 type meter interface {
@@ -19,9 +18,9 @@ type meter interface {
 	until(t number, level int64) time.Duration
 	charge(t number, n int64) meter
 	refund(t number, n int64) meter
-	// undo takes back a charge of n that was made at the time at. After is the meter just after that
+	// undo takes back units of a charge of n that was made at the time at. After is the meter just after that
 	// charge. The instants that it compares may be off by skew.
-	undo(t, at, skew number, n int64, after meter) meter
+	undo(t, at, skew number, units, n int64, after meter) meter
 	// holding returns this new meter with an amount charged at t.
 	holding(t, used number) meter
 	// whole reports whether a unit can be regained only at a multiple of resolution.
@@ -44,7 +43,7 @@ func newMember(rule sluice.Rule) member {
 	case sluice.FixedWindow:
 		return member{r, window{shape{fixed, r.Per, 1}, r.Limit, nil}}
 	case sluice.SlidingWindow:
-		return member{r, window{shape{sliding, r.Per, cmp.Or(r.Slots, defaultSlots)}, r.Limit, nil}}
+		return member{r, window{shape{sliding, r.Per, slotsOf(r)}, r.Limit, nil}}
 	case sluice.SlidingLog:
 		return member{r, window{shape{log, r.Per, 1}, r.Limit, nil}}
 	case sluice.WeightedWindow:
@@ -53,6 +52,12 @@ func newMember(rule sluice.Rule) member {
 		return member{rule: r}
 	}
 	panic(missing(rule, "newMember"))
+}
+
+// slotsOf takes the default from the library, since it depends on how many bits a word has to spare.
+func slotsOf(rule sluice.Rule) int {
+	s, _ := spec.Of(rule)
+	return s.Slots
 }
 
 func missing(rule sluice.Rule, function string) string {
@@ -97,6 +102,9 @@ func (m member) until(t number, level int64) time.Duration {
 func (m member) peek(t number, n int64) sluice.Decision {
 	capacity, used := m.capacity(), m.used(t).roundedUp()
 	d := sluice.Decision{Rule: m.rule, Remaining: max(0, capacity-used), ResetAfter: m.until(t, 0)}
+	if used > 0 {
+		d.MoreAfter = m.until(t, min(used, capacity)-1)
+	}
 	switch {
 	case n < 0 || n > capacity:
 		d.RetryAfter = sluice.Never

@@ -15,7 +15,10 @@ import (
 
 // State is one limiter, or one key.
 type State struct {
+	rule    sluice.Rule
 	members []member
+	kept    []member // under Unlimited or Blocked: the members of the rule before
+	voids   int      // how often the receipts so far have become void
 	skew    Skew
 }
 
@@ -29,7 +32,7 @@ func New(rule sluice.Rule) State { return NewSkewed(rule, Skew{Resolution: time.
 
 // NewSkewed is [New] with a [Skew].
 func NewSkewed(rule sluice.Rule, skew Skew) State {
-	s := State{skew: skew}
+	s := State{rule: rule, skew: skew}
 	for _, member := range MembersOf(rule) {
 		s.members = append(s.members, newMember(member))
 	}
@@ -51,7 +54,7 @@ func MembersOf(rule sluice.Rule) []sluice.Rule {
 
 // Equal reports whether two states have the same rules and hold the same charges.
 func (s State) Equal(other State) bool {
-	return slices.EqualFunc(s.members, other.members, func(a, b member) bool {
+	return s.voids == other.voids && slices.EqualFunc(slices.Concat(s.members, s.kept), slices.Concat(other.members, other.kept), func(a, b member) bool {
 		return a.rule == b.rule && (a.meter == nil || a.meter.equal(b.meter))
 	})
 }
@@ -69,10 +72,10 @@ func (s State) Members(now time.Time, n int64) []sluice.Decision {
 // Peek says whether Take(n) would pass.
 func (s State) Peek(now time.Time, n int64) sluice.Decision {
 	members := s.Members(now, n)
-	whole := sluice.Decision{Allowed: true, Remaining: math.MaxInt64, Rule: members[0].Rule}
+	whole := sluice.Decision{Allowed: true, Remaining: math.MaxInt64, Rule: members[0].Rule, MoreAfter: members[0].MoreAfter}
 	for _, d := range members {
 		if d.RetryAfter > whole.RetryAfter || (whole.Allowed && d.Remaining < whole.Remaining) {
-			whole.Rule = d.Rule
+			whole.Rule, whole.MoreAfter = d.Rule, d.MoreAfter
 		}
 		whole.Allowed = whole.Allowed && d.Allowed
 		whole.Remaining = min(whole.Remaining, d.Remaining)
@@ -118,6 +121,7 @@ func (s State) Charge(now time.Time, n int64) (State, time.Duration) {
 	}
 	t := instant(now)
 	var wait time.Duration
+	overflows := false
 	s = s.with(func(_ int, m member) meter {
 		charged := member{m.rule, m.meter.charge(t, n)}
 		switch m.rule.(type) {
@@ -126,10 +130,14 @@ func (s State) Charge(now time.Time, n int64) (State, time.Duration) {
 		case sluice.LeakyBucket:
 			wait = max(wait, m.meter.until(s.skew.read(m, t), 0))
 		default:
-			wait = max(wait, m.peek(s.skew.read(m, t), n).RetryAfter)
+			d := m.peek(s.skew.read(m, t), n)
+			wait, overflows = max(wait, d.RetryAfter), overflows || !d.Allowed
 		}
 		return charged.meter
 	})
+	if overflows {
+		s.voids++
+	}
 	return s, wait
 }
 
@@ -148,15 +156,24 @@ type Receipt struct {
 	After State
 }
 
-// Undo gives back the part of one charge that still counts. The rule must not have changed since.
-func (s State) Undo(now time.Time, charge Receipt) State {
+// Settle makes a charge what it really cost. Less gives back only what the charge still holds, which is nothing
+// after a Reset, a change of rule, or a Charge that overflowed a window.
+func (s State) Settle(now time.Time, charge Receipt, cost int64) State {
+	if cost >= charge.N {
+		s, _ = s.Charge(now, cost-charge.N)
+		return s
+	}
+	if s.voids != charge.After.voids {
+		return s
+	}
 	return s.with(func(i int, m member) meter {
-		return m.meter.undo(instant(now), instant(charge.At), s.skew.read(m, zero), charge.N, charge.After.members[i].meter)
+		return m.meter.undo(instant(now), instant(charge.At), s.skew.read(m, zero), charge.N-cost, charge.N, charge.After.members[i].meter)
 	})
 }
 
 // Reset returns the state of a new limiter under the same rule.
 func (s State) Reset() State {
+	s.kept, s.voids = nil, s.voids+1
 	return s.with(func(_ int, m member) meter { return newMember(m.rule).meter })
 }
 

@@ -94,7 +94,7 @@ func TestUndoGivesBackOnlyThePartThatStillCounts(t *testing.T) {
 	} {
 		first, now := charged(rule, 900*ms, 4), at(time.Second)
 		s, _ := first.Charge(now, 3)
-		s = s.Undo(now, model.Receipt{At: at(900 * ms), N: 4, After: first})
+		s = s.Settle(now, model.Receipt{At: at(900 * ms), N: 4, After: first}, 0)
 		assert.Equal(t, want, s.Peek(now, 1).Remaining, rule)
 	}
 }

@@ -111,7 +111,7 @@ func mayBeFull(member sluice.Rule, admitted []Call, c Call) bool {
 	case sluice.FixedWindow:
 		return usedSince(c.Start.Truncate(r.Per)) > room
 	case sluice.SlidingWindow:
-		return usedSince(c.Start.Truncate(r.Per/time.Duration(cmp.Or(r.Slots, defaultSlots)))-r.Per) > room
+		return usedSince(c.Start.Truncate(r.Per/time.Duration(slotsOf(r)))-r.Per) > room
 	case sluice.SlidingLog:
 		return usedSince(c.Start-r.Per+1) > room
 	case sluice.WeightedWindow:

@@ -33,6 +33,7 @@ type window struct {
 type entry struct {
 	expires number
 	n       int64
+	made    *number // of a slot's charges that were inherited: when the newest was made
 }
 
 func (s shape) slot() number { return integer(s.per).div(integer(s.slots)) }
@@ -144,12 +145,12 @@ func (w window) refund(t number, n int64) meter {
 	return w.remove(t, n, func(e entry) bool { return w.kind == log || e.expires.equal(current) })
 }
 
-func (w window) undo(t, at, _ number, n int64, _ meter) meter {
+func (w window) undo(t, at, _ number, units, _ int64, _ meter) meter {
 	own := w.expiry(at)
-	if w.kind != log && !own.equal(w.current(t)) {
+	if w.kind == fixed && !own.equal(w.current(t)) {
 		return w
 	}
-	return w.remove(t, n, func(e entry) bool { return e.expires.equal(own) })
+	return w.remove(t, units, func(e entry) bool { return e.expires.equal(own) })
 }
 
 // remove takes up to n units, newest first, from the live entries in reach.

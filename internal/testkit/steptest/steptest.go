@@ -30,7 +30,7 @@ func CheckTryAllow(t *testing.T, provider step.Provider, per time.Duration) {
 			case 0:
 				step.DecideAt(a, state, now, n, step.Charge)
 			case 1:
-				require.True(t, a.Undo(state, state[0].Load(), now, n, step.Newest))
+				require.Equal(t, step.Admitted, a.Undo(state, state[0].Load(), now, step.Refund{Units: n, At: step.Newest}))
 			default:
 				step.DecideAt(a, state, now, n, step.Allow)
 			}

@@ -47,7 +47,7 @@ func (r *Rule) decide(req *Request, reply *agedReply, charged, larger bool) slui
 	var tally step.Tally
 	for i := range r.members {
 		remaining, delay, retryAfter, resetAfter := r.members[i].decide(req, reply, charged, larger)
-		tally.Add(i, retryAfter > 0, remaining, cmp.Or(retryAfter, delay), resetAfter)
+		tally.Add(i, retryAfter > 0, remaining, cmp.Or(retryAfter, delay), resetAfter, 0)
 	}
 	d := sluice.Decision{Remaining: tally.Remaining, ResetAfter: tally.ResetAfter, Rule: r.members[tally.Tightest].rule}
 	if tally.Refused {
