@@ -75,6 +75,27 @@ func ExampleWithRefusalHandler() {
 	// Output: rpc error: code = ResourceExhausted desc = /grpc.health.v1.Health/Check is over token-bucket 1/h
 }
 
+func ExampleWithReceipts() {
+	tokens, ctx := newStore(10_000, 365*24*time.Hour), context.Background()
+	generate := func(any) (response any, used int64) { return "text", 300 }
+
+	limiter := sluice.Must(grpclimit.New(tokens,
+		grpclimit.WithCost(func(context.Context, string) int64 { return 4000 }), // the most that a call can use
+		grpclimit.WithReceipts()))
+	handler := func(ctx context.Context, request any) (any, error) {
+		response, used := generate(request)
+		return response, grpclimit.Receipts(ctx)[0].Settle(ctx, used)
+	}
+
+	for range 3 { // unsettled, the third would be refused
+		fmt.Println(limiter.Unary(ctx, nil, &grpc.UnaryServerInfo{}, handler))
+	}
+	// Output:
+	// text <nil>
+	// text <nil>
+	// text <nil>
+}
+
 func Example_retry() {
 	server := grpc.NewServer(grpc.UnaryInterceptor(grpclimit.UnaryServerInterceptor(newStore(1, 50*time.Millisecond))))
 

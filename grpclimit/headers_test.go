@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -53,10 +54,47 @@ func TestARefusedMessageReplacesTheQuotaOfItsCall(t *testing.T) {
 	assert.Equal(t, []string{`"3/60s";r=0;t=60`}, c.stream(t.Context(), 2).quota["ratelimit"])
 }
 
-func TestChainedLimitersReportTheInnermostFirst(t *testing.T) {
-	headers := grpclimit.WithHeaders(grpclimit.LegacyHeaders)
-	c := serve(t, slices.Concat(limits(t, admittest.Frozen(t, "fixed-window 10/m"), headers), limits(t, admittest.Frozen(t, "blocked"), headers)))
-	assert.Equal(t, []string{"0", "9"}, c.unary(t.Context()).quota["x-ratelimit-remaining"])
+func TestChainedLimitersReportOnlyTheTightest(t *testing.T) {
+	const tight, loose = "token-bucket 2/m", "token-bucket 100/s"
+	chain := func(t *testing.T, outer, inner string, innerHeaders grpclimit.Headers) caller {
+		return serveInMemory(t, slices.Concat(
+			limits(t, admittest.Store(t, outer), grpclimit.WithHeaders(grpclimit.StandardHeaders)),
+			limits(t, admittest.Store(t, inner), grpclimit.WithHeaders(innerHeaders))))
+	}
+	synctest.Test(t, func(t *testing.T) {
+		for outer, inner := range map[string]string{tight: loose, loose: tight} {
+			c := chain(t, outer, inner, grpclimit.StandardHeaders)
+			assert.Equal(t, []string{`"2/60s";r=1;t=30`}, c.unary(t.Context()).quota["ratelimit"])
+			assert.Equal(t, []string{`"2/60s";r=0;t=30`}, c.stream(t.Context(), 1).quota["ratelimit"])
+			refused := c.unary(t.Context())
+			assert.Equal(t, []string{`"2/60s";r=0;t=30`}, refused.quota["ratelimit"])
+			assert.Equal(t, []string{"30000"}, refused.pushback)
+		}
+		assert.Empty(t, chain(t, loose, "blocked", grpclimit.NoHeaders).unary(t.Context()).quota, "a refusal must not say that there is plenty left")
+	})
+}
+
+func TestAGlobalLimitBesideOthersShowsOnlyInThePushback(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := serveInMemory(t, limits(t, admittest.Store(t, "token-bucket 10/m; fixed-window 1000/day"), grpclimit.WithHeaders(grpclimit.StandardHeaders),
+			grpclimit.WithLimit(admittest.Store(t, "token-bucket 2/h"), grpclimit.Global())))
+		c.unary(t.Context())
+		assert.Equal(t, []string{`"10/60s";r=8;t=6`}, c.unary(t.Context()).quota["ratelimit"])
+		refused := c.unary(t.Context())
+		assert.Equal(t, []string{`"10/60s";r=8;t=6`}, refused.quota["ratelimit"])
+		assert.Equal(t, []string{"1800000"}, refused.pushback)
+	})
+}
+
+func TestTheWaitCountsFromTheEndOfTheCall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := grpc.ChainUnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+			time.Sleep(40 * time.Second)
+			return handler(ctx, req)
+		})
+		c := serveInMemory(t, append(limits(t, admittest.Store(t, "token-bucket 1/m"), grpclimit.WithHeaders(grpclimit.StandardHeaders)), slow))
+		assert.Equal(t, []string{`"1/60s";r=0;t=20`}, c.unary(t.Context()).quota["ratelimit"])
+	})
 }
 
 func TestShadowModeSetsNoTrailer(t *testing.T) {

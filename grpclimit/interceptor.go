@@ -4,7 +4,7 @@
 // With no options each client address has its own quota. A refused call fails as RESOURCE_EXHAUSTED,
 // with a RetryInfo detail and the pushback trailer that gRPC's own retries obey. If a store returns an
 // error, the call fails as UNAVAILABLE. Under a LeakyBucket, a call waits for its Delay before the
-// handler runs.
+// handler runs, for up to 30 seconds (see [WithMaxDelay]).
 package grpclimit
 
 import (
@@ -16,7 +16,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
@@ -54,7 +53,7 @@ func logInvalid(err error) { slog.Error("sluice: every call will fail as UNAVAIL
 type Limiter struct {
 	calls    *admit.Guard[call]
 	messages *admit.Guard[call] // nil if messages are not limited
-	refuse   func(context.Context, string, sluice.Decision) error
+	config   config
 }
 
 // call is the argument of keys, costs and hooks.
@@ -70,13 +69,14 @@ func (c call) metadata(name string) []string { return metadata.ValueFromIncoming
 func New(store sluice.Store, opts ...Option) (*Limiter, error) {
 	c := config{Config: admit.NewConfig(store, call.metadata)}
 	admit.Apply(&c, opts)
-	l := &Limiter{refuse: c.refuse}
+	l := &Limiter{config: c}
 	var err error
 	if l.calls, err = admit.New(c.Config); err != nil {
 		return nil, fmt.Errorf("grpclimit: %w", err)
 	}
 	if len(c.messageLimits) > 0 {
-		c.Limits, c.Cost = c.messageLimits, nil
+		// A delayed message slows its sender, which is the purpose, so only the deadline bounds its delay.
+		c.Limits, c.Cost, c.MaxDelay, c.Receipts = c.messageLimits, nil, sluice.Never, false
 		if l.messages, err = admit.New(c.Config); err != nil {
 			return nil, fmt.Errorf("grpclimit: message %w", err)
 		}
@@ -92,58 +92,64 @@ func (l *Limiter) ServerOptions() []grpc.ServerOption {
 // Unary is a [grpc.UnaryServerInterceptor].
 func (l *Limiter) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	c := call{ctx: ctx, method: info.FullMethod}
-	client, limited := l.calls.Client(c, peerOf(ctx))
-	if !limited {
-		return handler(ctx, req)
+	ctx, report := l.newReport(ctx)
+	defer report.send(ctx)
+	ctx, _, err := l.admitCall(ctx, c)
+	if err != nil {
+		return nil, err
 	}
-	var response any
-	r := l.charge(l.calls, c, client)
-	if r.err == nil {
-		response, r.err = handler(ctx, req)
-	}
-	return response, r.finish(ctx)
+	return handler(ctx, req)
 }
 
 // Stream is a [grpc.StreamServerInterceptor].
 func (l *Limiter) Stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	c := call{ctx: stream.Context(), method: info.FullMethod}
-	client, limited := l.calls.Client(c, peerOf(c.ctx))
-	if !limited {
+	ctx, report := l.newReport(c.ctx)
+	defer report.send(ctx)
+	ctx, client, err := l.admitCall(ctx, c)
+	if err != nil {
+		return err
+	}
+	if report != nil || l.config.Receipts {
+		stream = &contextStream{ServerStream: stream, ctx: ctx}
+	}
+	if l.messages == nil || client == "" {
 		return handler(srv, stream)
 	}
-	r := l.charge(l.calls, c, client)
-	switch {
-	case r.err != nil:
-	case l.messages == nil:
-		r.err = handler(srv, stream)
-	default:
-		wrapped := &limitedStream{ServerStream: stream, limiter: l, call: c, client: client}
-		r.err = handler(srv, wrapped)
-		if failure := wrapped.failure.Load(); failure != nil {
-			r = *failure
-		}
+	limited := &limitedStream{ServerStream: stream, limiter: l, call: c, client: client}
+	err = handler(srv, limited)
+	if failure := limited.failure.Load(); failure != nil {
+		return failure.end(ctx)
 	}
-	return r.finish(c.ctx)
+	return err
 }
 
-// charge returns a reply with no error if c may go ahead.
-func (l *Limiter) charge(guard *admit.Guard[call], c call, client string) (r reply) {
-	var decision sluice.Decision
-	switch guard.Admit(c.ctx, c, client, &decision) {
-	case admit.Allowed:
-		if guard == l.calls { // an allowed message is not reported
-			r.trailer = l.trailerOf(&decision)
+// admitCall returns the handler's context, which is derived from ctx, or the error that ends the call. The
+// client is "" if the call is exempt.
+func (l *Limiter) admitCall(ctx context.Context, c call) (_ context.Context, client string, err error) {
+	var verdict admit.Verdict
+	client, limited := l.calls.Client(c, peerOf(ctx))
+	if limited {
+		outcome := l.calls.Admit(ctx, c, client, &verdict)
+		if outcome == admit.Refused {
+			setPushback(ctx, pushbackOf(ctx, &verdict))
 		}
-	case admit.Refused:
-		r.trailer, r.err = l.trailerOf(&decision), l.refusalError(c, &decision)
-	case admit.Failed:
-		r.err = errUnavailable
-	case admit.Ended:
-		r.err = status.FromContextError(c.ctx.Err()).Err()
-	case admit.Bypassed:
+		if outcome == admit.Refused || outcome == admit.Allowed && l.config.Headers != 0 {
+			reportQuota(ctx, &verdict.Quota)
+		}
+		err = l.errorOf(c, outcome, &verdict)
 	}
-	return r
+	if l.config.Receipts && err == nil {
+		ctx = l.calls.WithReceipts(ctx, verdict.Receipts)
+	}
+	return ctx, client, err
 }
+
+// Receipts returns the receipts of the call that ctx belongs to, so that a handler can settle what the call
+// really cost. There is one for each limit of each limiter that has [WithReceipts]: the outermost limiter
+// first, and in each its first store and then those of [WithLimit]. If the call was not charged, as when it
+// is exempt, they are zero, and settling them does nothing. A stream's messages have none.
+func Receipts(ctx context.Context) []sluice.Receipt { return admit.Receipts(ctx) }
 
 func peerOf(ctx context.Context) addrkey.Address {
 	p, ok := peer.FromContext(ctx)

@@ -2,6 +2,7 @@ package grpclimit_test
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -71,6 +72,80 @@ func TestACallThatCanNeverFitIsNotRetried(t *testing.T) {
 	assert.Equal(t, []string{"-1"}, got.pushback)
 	assert.Zero(t, got.retryInfo)
 	assert.EqualValues(t, 1, attempts.Load())
+}
+
+func TestAClientDoesNotSleepForARetryThatCannotHappen(t *testing.T) {
+	for name, c := range map[string]struct {
+		rule     string
+		deadline time.Duration
+		wait     time.Duration
+	}{
+		"a wait past the deadline":  {"token-bucket 1/m", 2 * time.Second, time.Minute},
+		"a place past the deadline": {"leaky-bucket 1/3s capacity=5", 2 * time.Second, time.Second},
+		"a wait past 32 bits":       {"token-bucket 1/30days", 365 * 24 * time.Hour, 30 * 24 * time.Hour},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			client := serveInMemory(t, limits(t, admittest.Store(t, c.rule)), grpc.WithDefaultServiceConfig(retryOnce))
+			require.Equal(t, codes.OK, client.unary(t.Context()).code)
+			ctx, cancel := context.WithTimeout(t.Context(), c.deadline)
+			defer cancel()
+			start := time.Now()
+			for _, got := range []reply{client.unary(ctx), client.stream(ctx, 1)} {
+				assert.Equal(t, codes.ResourceExhausted, got.code, name)
+				assert.Equal(t, []string{"-1"}, got.pushback, name)
+				assert.InDelta(t, c.wait, got.retryInfo, 1, name)
+			}
+			assert.Zero(t, time.Since(start), name)
+		})
+	}
+}
+
+func TestADelayOverTheLongestIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for want, option := range map[codes.Code]grpclimit.Option{codes.ResourceExhausted: nil, codes.OK: grpclimit.WithMaxDelay(time.Minute)} {
+			c := serveInMemory(t, limits(t, admittest.Store(t, "leaky-bucket 1/m capacity=5"), option))
+			require.Equal(t, codes.OK, c.unary(t.Context()).code)
+			assert.Equal(t, want, c.unary(t.Context()).code)
+		}
+		c := serveInMemory(t, limits(t, admittest.Allowing(),
+			grpclimit.WithMessageLimit(admittest.Store(t, "leaky-bucket 1/m capacity=5"), grpclimit.ByAddress())))
+		assert.Equal(t, reply{received: 3}, c.stream(t.Context(), 3), "messages are still only slowed")
+	})
+}
+
+func TestACancelledCallsPlaceGoesToTheNext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, start := serveInMemory(t, limits(t, admittest.Store(t, "leaky-bucket 1/s capacity=5"))), time.Now()
+		c.unary(t.Context())
+		ctx, cancel := context.WithCancel(t.Context())
+		go c.unary(ctx)
+		synctest.Wait()
+		time.AfterFunc(time.Millisecond, cancel)
+		assert.Equal(t, codes.OK, c.unary(t.Context()).code)
+		assert.Equal(t, time.Second, time.Since(start))
+	})
+}
+
+func TestAHandlerSettlesItsReceipts(t *testing.T) {
+	first, second := admittest.Frozen(t, "fixed-window 100/m"), admittest.Frozen(t, "fixed-window 100/m")
+	settle := func(ctx context.Context) error {
+		receipts := grpclimit.Receipts(ctx)
+		return errors.Join(receipts[0].Settle(ctx, 0), receipts[1].Settle(ctx, 7))
+	}
+	c := serve(t, append(limits(t, first, grpclimit.WithLimit(second, grpclimit.ByAddress()), grpclimit.WithReceipts(),
+		grpclimit.WithMessageLimit(admittest.Allowing(), grpclimit.ByAddress())),
+		grpc.ChainUnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+			assert.NoError(t, settle(ctx))
+			return handler(ctx, req)
+		}),
+		grpc.ChainStreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+			assert.NoError(t, settle(stream.Context()))
+			return handler(srv, stream)
+		})))
+	assert.Equal(t, reply{}, c.unary(t.Context()))
+	assert.Equal(t, reply{received: 2}, c.stream(t.Context(), 2))
+	assert.EqualValues(t, 100, admittest.Remaining(t, first, loopback))
+	assert.EqualValues(t, 86, admittest.Remaining(t, second, loopback))
 }
 
 func TestKeys(t *testing.T) {
@@ -181,7 +256,7 @@ func TestAMessageOverTheLimitFailsTheStream(t *testing.T) {
 	got := c.stream(t.Context(), 10)
 	assert.Equal(t, codes.ResourceExhausted, got.code)
 	assert.Equal(t, time.Minute, got.retryInfo)
-	assert.Equal(t, []string{"60000"}, got.pushback)
+	assert.Equal(t, []string{"-1"}, got.pushback, "a retry would replay the messages that the handler has seen")
 }
 
 func TestALeakyBucketPacesMessages(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net/netip"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/admit"
@@ -94,6 +95,18 @@ func WithIPv6Prefix(bits int) Option {
 // translator has its own key. The well-known prefix needs no option.
 func WithNAT64Prefixes(prefixes ...netip.Prefix) Option {
 	return func(c *config) { c.Grouping.NAT64 = append(c.Grouping.NAT64, prefixes...) }
+}
+
+// WithMaxDelay refuses a call that a LeakyBucket would delay for longer than longest, and does not charge it.
+// The default is 30 seconds. A delay that would reach the call's deadline is always refused. Only the
+// deadline bounds the delay of a stream's message.
+func WithMaxDelay(longest time.Duration) Option {
+	return func(c *config) { c.MaxDelay = longest }
+}
+
+// WithReceipts puts each call's receipts in its context, where the handler finds them with [Receipts].
+func WithReceipts() Option {
+	return func(c *config) { c.Receipts = true }
 }
 
 // WithHeaders chooses the quota headers, which are sent as trailers. The default is [NoHeaders]. A

@@ -2,9 +2,13 @@ package httplimit_test
 
 import (
 	"context"
+	"io"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -34,10 +38,15 @@ func TestALeakyBucketGivesTheHandlerAnEvenFlow(t *testing.T) {
 }
 
 func TestAClientThatDisconnectsStopsWaitingAndIsNotCharged(t *testing.T) {
+	t.Run("with no body", func(t *testing.T) { disconnectWhileWaiting(t, "") })
+	t.Run("with a body", func(t *testing.T) { disconnectWhileWaiting(t, strings.Repeat("x", 10_000)) })
+}
+
+func disconnectWhileWaiting(t *testing.T, body string) {
 	queue, plan := admittest.Frozen(t, "leaky-bucket 1/h capacity=5"), admittest.Frozen(t, "fixed-window 3/h")
 	ctx, disconnect := context.WithCancel(t.Context())
 	defer disconnect()
-	handler := httplimit.Middleware(queue, httplimit.WithLimit(plan, httplimit.ByAddress()),
+	handler := httplimit.Middleware(queue, httplimit.WithLimit(plan, httplimit.ByAddress()), httplimit.WithMaxDelay(2*time.Hour),
 		httplimit.WithDecisionHook(func(_ *http.Request, d sluice.Decision) {
 			if d.Delay > 0 {
 				disconnect()
@@ -50,7 +59,7 @@ func TestAClientThatDisconnectsStopsWaitingAndIsNotCharged(t *testing.T) {
 	}))
 	s.get("/first")
 
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.server.URL, http.NoBody)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, s.server.URL, strings.NewReader(body))
 	require.NoError(t, err)
 	_, err = s.server.Client().Do(request) //nolint:bodyclose // there is no response
 	require.ErrorIs(t, err, context.Canceled)
@@ -75,5 +84,82 @@ func TestADelayPastTheDeadlineIsRefusedAtOnceAndIsNotCharged(t *testing.T) {
 
 		assert.Equal(t, http.StatusOK, statusOf(t.Context(), handler))
 		assert.Equal(t, time.Second, time.Since(start))
+	})
+}
+
+func TestTheFirstLateRequestOfAMiddlewareIsNotCharged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, rule := range []string{"leaky-bucket 1/s capacity=5", "fixed-window 4/h; leaky-bucket 1/s capacity=5"} {
+			store := admittest.Store(t, rule)
+			before := sluice.Must(store.Take(t.Context(), client, 1)).Remaining
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			assert.Equal(t, http.StatusTooManyRequests, statusOf(ctx, httplimit.Middleware(store)(ok)), rule)
+			cancel()
+			assert.Equal(t, before, admittest.Remaining(t, store, client), rule)
+		}
+	})
+}
+
+func TestADelayOverTheLongestIsRefused(t *testing.T) {
+	server := func(s *http.Server) func(context.Context) context.Context {
+		return func(ctx context.Context) context.Context { return context.WithValue(ctx, http.ServerContextKey, s) }
+	}
+	for name, c := range map[string]struct {
+		option httplimit.Option
+		within func(context.Context) context.Context
+		served int // one each 3.6 s, from 0
+		retry  string
+	}{
+		"the default":     {nil, server(&http.Server{}), 9, "3"},
+		"WithMaxDelay":    {httplimit.WithMaxDelay(time.Minute), server(&http.Server{WriteTimeout: time.Second}), 17, "2"},
+		"no delay at all": {httplimit.WithMaxDelay(0), server(&http.Server{}), 1, "4"},
+		"a WriteTimeout":  {nil, server(&http.Server{WriteTimeout: 10 * time.Second, ReadTimeout: time.Second}), 3, "1"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := admittest.Store(t, "leaky-bucket 1000/h")
+			handler, ctx := httplimit.Middleware(store, c.option)(ok), c.within(t.Context())
+			var requests sync.WaitGroup
+			answers := make(chan *httptest.ResponseRecorder, 1000)
+			for range 1000 {
+				requests.Go(func() { answers <- record(ctx, handler) })
+			}
+			synctest.Wait()
+			assert.EqualValues(t, 1000-c.served, admittest.Remaining(t, store, client), name)
+			requests.Wait()
+			close(answers)
+			retryAfter := map[string]int{}
+			for answer := range answers {
+				retryAfter[answer.Header().Get("Retry-After")]++
+			}
+			assert.Equal(t, c.served, retryAfter[""], name)
+			assert.Positive(t, retryAfter[c.retry], name)
+		})
+	}
+}
+
+func TestADelayedRequestKeepsItsBody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		long := strings.Repeat("0123456789", 100_000)
+		for _, c := range []struct {
+			body   io.Reader
+			length int64
+			want   string
+			err    error
+		}{
+			{strings.NewReader("hello"), 5, "hello", nil},
+			{strings.NewReader(long), int64(len(long)), long, nil},
+			{strings.NewReader(long), 100, long, nil}, // as after decompression
+			{io.MultiReader(strings.NewReader("he"), iotest.ErrReader(io.ErrUnexpectedEOF)), 5, "he", io.ErrUnexpectedEOF},
+		} {
+			store := admittest.Store(t, "leaky-bucket 1/s capacity=2")
+			sluice.Must(store.Take(t.Context(), client, 1))
+			r, w := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", c.body), httptest.NewRecorder()
+			r.ContentLength = c.length
+			require.True(t, sluice.Must(httplimit.New(store)).Admit(w, r))
+			got, err := io.ReadAll(r.Body)
+			assert.Equal(t, c.err, err)
+			assert.Equal(t, c.want, string(got))
+			assert.NoError(t, r.Body.Close())
+		}
 	})
 }

@@ -5,9 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"net/netip"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -31,7 +35,7 @@ func try(handler http.Handler, n int, path string, header ...string) (last *http
 }
 
 func perHour(limit int64) sluice.Store {
-	return sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingLog{Limit: limit, Per: time.Hour})))
+	return sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingWindow{Limit: limit, Per: time.Hour})))
 }
 
 func ExampleMiddleware() {
@@ -74,6 +78,21 @@ func ExampleByRoute() {
 	// Output: 200 429 200
 }
 
+func cors(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Access-Control-Allow-Origin", "https://app.example.com")
+		if r.Method == http.MethodOptions && r.Header.Get("Origin") != "" && r.Header.Get("Access-Control-Request-Method") != "" {
+			w.Header().Set("Access-Control-Allow-Methods", "GET, POST, PUT, PATCH, DELETE")
+			w.Header().Set("Access-Control-Allow-Headers", "X-API-Key, Content-Type")
+			w.WriteHeader(http.StatusNoContent)
+			return
+		}
+		w.Header().Set("Access-Control-Expose-Headers",
+			"Retry-After, RateLimit, RateLimit-Policy, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset")
+		next.ServeHTTP(w, r)
+	})
+}
+
 func ExampleWithLimit_plans() {
 	addresses, everybody := perHour(1000), perHour(100_000)
 	planOf := func(_ context.Context, apiKey string) (string, error) {
@@ -82,7 +101,7 @@ func ExampleWithLimit_plans() {
 
 	plans := sluice.Must(sluice.NewRegistry(func(ctx context.Context, key string) (sluice.Rule, error) {
 		apiKey, ok := httplimit.KeyValue(key)
-		if !ok { // no API key was sent, so key is the client's address
+		if !ok && !strings.HasPrefix(key, "~#") { // no API key was sent; "~#" marks one over 1,024 bytes
 			return sluice.SlidingWindow{Limit: 10, Per: time.Hour}, nil
 		}
 		plan, err := planOf(ctx, apiKey) // your database; the answer is kept for a minute
@@ -99,18 +118,71 @@ func ExampleWithLimit_plans() {
 	byAddress := httplimit.Middleware(addresses)
 	byPlan := httplimit.Middleware(plans,
 		httplimit.WithKey(httplimit.ByHeader("X-API-Key")),
-		httplimit.WithLimit(everybody, httplimit.Global()))
-	handler := byAddress(byPlan(app))
+		httplimit.WithLimit(everybody, httplimit.Global()),
+		httplimit.WithRefusalHandler(func(w http.ResponseWriter, _ *http.Request, d sluice.Decision) {
+			status := http.StatusTooManyRequests
+			if d.Rule == (sluice.Blocked{}) { // the API key is unknown
+				status = http.StatusUnauthorized
+				w.Header().Set("WWW-Authenticate", "ApiKey")
+			}
+			http.Error(w, http.StatusText(status), status)
+		}))
+	handler := cors(byAddress(byPlan(app)))
 
-	for _, apiKey := range []string{"k-pro", "k-free", "", "invented"} {
+	preflight := httptest.NewRequestWithContext(context.Background(), http.MethodOptions, "/", http.NoBody)
+	preflight.RemoteAddr = "10.0.0.1:1234"
+	preflight.Header = http.Header{"Origin": {"https://app.example.com"}, "Access-Control-Request-Method": {"GET"}}
+	for range 20 {
+		handler.ServeHTTP(httptest.NewRecorder(), preflight)
+	}
+	fmt.Println("after 20 preflights:", try(handler, 1, "/").Header().Get("X-RateLimit-Remaining"))
+
+	for _, apiKey := range []string{"k-pro", "k-free", "", "invented", strings.Repeat("x", 2000)} {
 		answer := try(handler, 61, "/", "X-API-Key", apiKey)
-		fmt.Println(answer.Code, answer.Header().Get("X-RateLimit-Limit"))
+		readable := strings.Contains(answer.Header().Get("Access-Control-Expose-Headers"), "Retry-After")
+		fmt.Println(answer.Code, answer.Header().Get("X-RateLimit-Limit"), readable)
 	}
 	// Output:
-	// 200 600
-	// 429 60
-	// 429 10
-	// 429 0
+	// after 20 preflights: 9
+	// 200 600 true
+	// 429 60 true
+	// 429 10 true
+	// 401 0 true
+	// 401 0 true
+}
+
+func ExampleWithReceipts() {
+	tokens := perHour(10_000)
+	generate := func(http.ResponseWriter, *http.Request) (used int64) { return 300 }
+
+	limit := httplimit.Middleware(tokens,
+		httplimit.WithCost(func(*http.Request) int64 { return 4000 }), // the most that a request can use
+		httplimit.WithReceipts())
+	handler := limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		used := generate(w, r)
+		if err := httplimit.Receipts(r.Context())[0].Settle(r.Context(), used); err != nil {
+			slog.Error("settling a request's cost", "error", err)
+		}
+	}))
+
+	try(handler, 1, "/")
+	fmt.Println(sluice.Must(tokens.Peek(context.Background(), "10.0.0.1", 0)).Remaining)
+	// Output: 9700
+}
+
+func ExampleModifyResponse() {
+	server := httptest.NewServer(httplimit.Middleware(perHour(5))(app))
+	defer server.Close()
+	store, upstream := perHour(100), sluice.Must(url.Parse(server.URL))
+
+	handler := httplimit.Middleware(store)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		proxy := httputil.NewSingleHostReverseProxy(upstream)
+		proxy.ModifyResponse = httplimit.ModifyResponse(w)
+		proxy.ServeHTTP(w, r)
+	}))
+
+	fmt.Println(try(handler, 1, "/").Header().Values("X-RateLimit-Remaining"))
+	// Output: [4]
 }
 
 func ExampleWithRefusalHandler() {
@@ -124,7 +196,7 @@ func ExampleWithRefusalHandler() {
 		}))
 
 	fmt.Print(try(limit(app), 2, "/").Body)
-	// Output: {"error":"over sliding-log 1/h"}
+	// Output: {"error":"over sliding-window 1/h"}
 }
 
 func ExampleTransport() {

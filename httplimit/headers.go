@@ -1,9 +1,9 @@
 package httplimit
 
 import (
+	"maps"
 	"net/http"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/admit"
 )
 
@@ -24,14 +24,13 @@ const (
 	NoHeaders Headers = 0
 )
 
-// report sets the quota headers for decision. An outer middleware may already have reported its own limit.
-// That report stays only if this request is allowed and the outer limit is at least as tight.
-func (l *Limiter) report(header http.Header, decision *sluice.Decision) {
-	if outer, ok := admit.ReportedRemaining(header); ok {
-		if decision.Allowed && (!l.guard.WritesHeaders() || outer <= decision.Remaining) {
-			return
-		}
-		admit.DeleteHeaders(header)
+// ModifyResponse returns the ModifyResponse of an [net/http/httputil.ReverseProxy] that is about to answer
+// on w, behind the middleware. If the upstream server reports a quota too, it keeps only the tighter of the
+// two. Without it the proxy sends both, and the client gets each header twice.
+func ModifyResponse(w http.ResponseWriter) func(*http.Response) error {
+	own := maps.Clone(w.Header()) // the proxy clears the original when it relays a 1xx response
+	return func(response *http.Response) error {
+		admit.MergeUpstream(w.Header(), own, response.Header, response.StatusCode == http.StatusTooManyRequests)
+		return nil
 	}
-	l.guard.WriteHeaders(header, decision)
 }

@@ -5,11 +5,10 @@
 package httplimit
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strconv"
-	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
@@ -17,7 +16,8 @@ import (
 )
 
 // Middleware limits requests by store. It answers a refused request with 429 and Retry-After, and a store's
-// error with 503. Under a LeakyBucket, a request waits for its Delay before the handler runs.
+// error with 503. Under a LeakyBucket, a request waits for its Delay before the handler runs, for up to
+// 30 seconds (see [WithMaxDelay]).
 //
 // If store or an option is invalid, Middleware logs why and answers every request 503.
 // Use [New] to get that error at start-up.
@@ -40,6 +40,7 @@ type Limiter struct {
 func New(store sluice.Store, opts ...Option) (*Limiter, error) {
 	c := config{Config: admit.NewConfig(store, func(r *http.Request, name string) []string { return r.Header[name] })}
 	c.Headers = admit.Headers(AllHeaders)
+	c.ServerTimeout, c.BeforeDelay = serverTimeout, readAhead
 	admit.Apply(&c, opts)
 	guard, err := admit.New(c.Config)
 	if err != nil {
@@ -55,56 +56,47 @@ func (l *Limiter) Wrap(next http.Handler) http.Handler {
 		if mux != nil && l.config.byRoute {
 			r.Pattern = patternIn(mux, r) // as the mux itself does, but only after the limiter has run
 		}
-		if l.Admit(w, r) {
-			next.ServeHTTP(w, r)
+		if admitted := l.admit(w, r); admitted != nil {
+			next.ServeHTTP(w, admitted)
 		}
 	})
 }
 
 // Admit reports whether to serve r. If not, it has answered r. It is for use inside a handler, and
-// for routers whose middleware is not an [http.Handler].
+// for routers whose middleware is not an [http.Handler]. Under [WithReceipts] it replaces the context of r.
 func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request) bool {
-	client, limited := l.guard.Client(r, addrkey.Parse(r.RemoteAddr))
-	if !limited {
-		return true
+	admitted := l.admit(w, r)
+	if admitted != nil && admitted != r {
+		*r = *admitted
 	}
-	var decision sluice.Decision
-	switch l.guard.Admit(r.Context(), r, client, &decision) {
-	case admit.Allowed:
-		l.report(w.Header(), &decision)
-		return true
-	case admit.Bypassed:
-		return true
-	case admit.Refused:
-		l.answerRefusal(w, r, &decision)
-	case admit.Failed, admit.Ended:
-		// The client may still be connected when the context ends, and writing nothing would send it a 200.
-		unavailable(w, r)
-	}
-	return false
+	return admitted != nil
 }
 
-var refusalBody = []byte(http.StatusText(http.StatusTooManyRequests) + "\n")
-
-func (l *Limiter) answerRefusal(w http.ResponseWriter, r *http.Request, decision *sluice.Decision) {
-	header := w.Header()
-	l.report(header, decision)
-	values := []string{"text/plain; charset=utf-8", ""} // one allocation for both headers
-	if decision.RetryAfter != sluice.Never {
-		values[1] = strconv.FormatInt(max(admit.RoundUp(decision.RetryAfter, time.Second), 1), 10)
-		header["Retry-After"] = values[1:]
+// admit returns the request to serve, or nil if it has answered r.
+func (l *Limiter) admit(w http.ResponseWriter, r *http.Request) *http.Request {
+	var verdict admit.Verdict
+	if client, limited := l.guard.Client(r, addrkey.Parse(r.RemoteAddr)); limited {
+		switch l.guard.Admit(r.Context(), r, client, &verdict) {
+		case admit.Allowed:
+			verdict.Quota.Report(w.Header())
+		case admit.Bypassed:
+		case admit.Refused:
+			l.answerRefusal(w, r, &verdict)
+			return nil
+		case admit.Failed, admit.Ended:
+			// The client may still be connected when the context ends, and writing nothing would send it a 200.
+			unavailable(w, r)
+			return nil
+		}
 	}
-	if l.config.refuse != nil {
-		l.config.refuse(w, r, *decision)
-		return
+	if l.config.Receipts {
+		return r.WithContext(l.guard.WithReceipts(r.Context(), verdict.Receipts))
 	}
-	// Under overload this is the hot path, and http.Error would double its cost.
-	header["Content-Type"] = values[:1:1]
-	delete(header, "Content-Length")
-	w.WriteHeader(http.StatusTooManyRequests)
-	_, _ = w.Write(refusalBody) // fails only if the client has disconnected
+	return r
 }
 
-func unavailable(w http.ResponseWriter, _ *http.Request) {
-	http.Error(w, http.StatusText(http.StatusServiceUnavailable), http.StatusServiceUnavailable)
-}
+// Receipts returns the receipts of the request that ctx belongs to, so that a handler can settle what the
+// request really cost. There is one for each limit of each middleware that has [WithReceipts]: the outermost
+// middleware first, and in each its first store and then those of [WithLimit]. If the request was not
+// charged, as when it is exempt, they are zero, and settling them does nothing.
+func Receipts(ctx context.Context) []sluice.Receipt { return admit.Receipts(ctx) }

@@ -49,7 +49,7 @@ func TestARefusalChargesNoOtherLimit(t *testing.T) {
 	assert.Equal(t, 5, s.passes(8, "/"))
 	assert.Equal(t, `60 "5/60s";r=0;t=60 "5/60s";q=5;w=60 5 0`, quotaHeaders(s.get("/").header))
 	assert.Equal(t, 5, s.from("192.0.2.2:1").passes(5, "/"))
-	assert.Equal(t, `60 "10/60s";r=0;t=60 "10/60s";q=10;w=60 10 0`, quotaHeaders(s.from("192.0.2.3:1").get("/").header))
+	assert.Equal(t, `60 "5/60s";r=5;t=0 "5/60s";q=5;w=60 5 5`, quotaHeaders(s.from("192.0.2.3:1").get("/").header))
 }
 
 func TestCosts(t *testing.T) {
@@ -86,14 +86,14 @@ func TestTheRefusalHandler(t *testing.T) {
 
 func TestShadowModeReportsRefusalsButServesEveryRequest(t *testing.T) {
 	var refused atomic.Int64
-	s := limited(t, admittest.Frozen(t, "leaky-bucket 1/h capacity=2"), httplimit.WithShadowMode(),
+	s := limited(t, admittest.Frozen(t, "leaky-bucket 1/20s capacity=3"), httplimit.WithShadowMode(),
 		httplimit.WithDecisionHook(func(_ *http.Request, d sluice.Decision) {
 			if !d.Allowed {
 				refused.Add(1)
 			}
 		}))
 	assert.Equal(t, 5, s.passes(5, "/"))
-	assert.EqualValues(t, 3, refused.Load())
+	assert.EqualValues(t, 3, refused.Load(), "those whose delay would be over 30 s")
 	assert.Equal(t, `- - - - -`, quotaHeaders(s.get("/").header))
 
 	var log admittest.Log
@@ -196,6 +196,7 @@ func TestABadOptionIsAClearError(t *testing.T) {
 		{httplimit.WithKey(httplimit.ByRouteOf(nil)), "empty Key"},
 		{httplimit.WithKey(httplimit.Join()), "empty Key"},
 		{httplimit.WithKey(httplimit.Join(httplimit.Global(), httplimit.Key{})), "empty Key"},
+		{httplimit.WithMaxDelay(-time.Second), "the longest delay is -1s"},
 		{httplimit.WithExempt(nil), "nil function"},
 		{httplimit.WithIPv6Prefix(129), "IPv6 prefix length is 129"},
 		{httplimit.WithTrustedProxies(netip.Prefix{}), "trusted proxies"},

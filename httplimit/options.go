@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/admit"
@@ -85,6 +86,18 @@ func WithIPv6Prefix(bits int) Option {
 // translator has its own key. The well-known prefix needs no option.
 func WithNAT64Prefixes(prefixes ...netip.Prefix) Option {
 	return func(c *config) { c.Grouping.NAT64 = append(c.Grouping.NAT64, prefixes...) }
+}
+
+// WithMaxDelay refuses a request that a LeakyBucket would delay for longer than longest, and does not charge
+// it. The default is 30 seconds, or less if the server's own timeouts are shorter. A delay that would reach
+// the deadline of the request's context is always refused.
+func WithMaxDelay(longest time.Duration) Option {
+	return func(c *config) { c.MaxDelay, c.ServerTimeout = longest, nil }
+}
+
+// WithReceipts puts each request's receipts in its context, where the handler finds them with [Receipts].
+func WithReceipts() Option {
+	return func(c *config) { c.Receipts = true }
 }
 
 // WithHeaders chooses the quota headers. The default is [AllHeaders]. A refusal has Retry-After regardless.

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/textproto"
 	"slices"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
@@ -36,7 +37,12 @@ type Config[R any] struct {
 	Exempt         []func(R) bool
 	ExemptNetworks addrkey.Networks
 
+	MaxDelay      time.Duration
+	ServerTimeout func(R) time.Duration // if set, a positive time after which the server drops the request
+	BeforeDelay   func(R)               // if set, it is called before a request sleeps
+
 	Headers  Headers
+	Receipts bool
 	Shadow   bool
 	FailOpen bool
 
@@ -45,6 +51,9 @@ type Config[R any] struct {
 	Logger     *slog.Logger // nil means slog's default at the time of logging
 }
 
+// defaultMaxDelay is under the 60 s after which common proxies and load balancers give up on a response.
+const defaultMaxDelay = 30 * time.Second
+
 // NewConfig returns the defaults, which give each client address its own quota in store.
 func NewConfig[R any](store sluice.Store, headerValues func(R, string) []string) Config[R] {
 	return Config[R]{
@@ -52,6 +61,7 @@ func NewConfig[R any](store sluice.Store, headerValues func(R, string) []string)
 		Grouping:        addrkey.Default(),
 		ForwardedHeader: "X-Forwarded-For",
 		HeaderValues:    headerValues,
+		MaxDelay:        defaultMaxDelay,
 	}
 }
 
@@ -76,6 +86,9 @@ func (c *Config[R]) normalize() (err error) {
 	}
 	if slices.ContainsFunc(c.Exempt, func(exempt func(R) bool) bool { return exempt == nil }) {
 		return errors.New("an exemption is a nil function")
+	}
+	if c.MaxDelay < 0 {
+		return fmt.Errorf("the longest delay is %v, want 0 or more", c.MaxDelay)
 	}
 	if c.TrustedProxies, err = addrkey.NewNetworks(c.TrustedProxies...); err != nil {
 		return fmt.Errorf("trusted proxies: %w", err)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/addrkey"
@@ -15,7 +16,7 @@ import (
 // Outcome says what to do with a request.
 type Outcome uint8
 
-// Only Allowed and Refused come with a Decision to report to the client.
+// Only Allowed and Refused come with a Verdict to report to the client.
 const (
 	Allowed  Outcome = iota // serve it: it is charged, and its Delay is over
 	Bypassed                // serve it: shadow mode is on, or a store failed and FailOpen is set
@@ -24,12 +25,23 @@ const (
 	Ended                   // its context ended first
 )
 
+// Verdict is what [Guard.Admit] found. Admit fills it in place, because copying it through each layer would
+// cost more than making it.
+type Verdict struct {
+	Decision sluice.Decision // of all the limits together
+	Quota    Quota
+	Receipts []sluice.Receipt // set if Config.Receipts is, and the request was charged and is to be served
+
+	// LateDelay is the Delay that the request would have had, if it was refused because that is too long.
+	LateDelay time.Duration
+}
+
 // Guard applies one Config to requests. It is safe for concurrent use.
 type Guard[R any] struct {
 	config   Config[R]
 	syntax   addrkey.Syntax
-	policies policyCache
-	wall     wallClock
+	reporter reporter
+	queues   queues
 
 	errorLog, shadowLog           *throttledLog
 	warnedOfProxy, warnedOfHeader atomic.Bool
@@ -40,7 +52,10 @@ func New[R any](config Config[R]) (*Guard[R], error) {
 	if err := config.normalize(); err != nil {
 		return nil, err
 	}
-	return &Guard[R]{config: config, syntax: addrkey.SyntaxOf(config.ForwardedHeader), wall: wallClock{clock: clock.New(nil)}, errorLog: newThrottledLog(), shadowLog: newThrottledLog()}, nil
+	g := &Guard[R]{config: config, syntax: addrkey.SyntaxOf(config.ForwardedHeader), errorLog: newThrottledLog(), shadowLog: newThrottledLog()}
+	g.reporter = reporter{families: config.Headers, maxDelay: config.MaxDelay, wall: wallClock{clock: clock.New(nil)}}
+	g.queues.onError = func(err error) { g.logError(context.Background(), err) }
+	return g, nil
 }
 
 // Client returns the key of the client's address. The client is peer, unless peer is a trusted proxy.
@@ -71,35 +86,60 @@ func isInternal(ip netip.Addr) bool {
 	return !ip.IsValid() || ip.IsPrivate() || ip.IsLoopback() || ip.IsLinkLocalUnicast() || sharedSpace.Contains(ip)
 }
 
-// Admit charges request to every limit or to none, and then sleeps for its Delay. It stores the Decision
-// in *decision, because copying one through each layer would cost more than making it.
-func (g *Guard[R]) Admit(ctx context.Context, request R, client string, decision *sluice.Decision) Outcome {
+// Admit charges request to every limit or to none, and then sleeps for its Delay. The verdict must be zero.
+func (g *Guard[R]) Admit(ctx context.Context, request R, client string, verdict *Verdict) Outcome {
+	// Up to this many limits take no allocation.
+	const few = 3
+	limits := g.config.Limits
+	claims, results := make([]sluice.Claim, 0, few), make([]sluice.Result, 0, few)
+	cost := costOf(request, g.config.Cost, 1)
+	for i := range limits {
+		limit := &limits[i]
+		claims = append(claims, sluice.Claim{Store: limit.Store, Key: limit.Key(request, client), N: costOf(request, limit.Cost, cost)})
+	}
+	c := charge{claims: claims, results: slices.Grow(results, len(limits))[:len(limits)]}
+
 	errBefore := ctx.Err()
-	results, err := g.take(ctx, request, client, decision)
-	if err != nil {
+	if err := g.take(ctx, request, &c, verdict); err != nil {
 		if IsStoreFailure(ctx, errBefore, err) {
 			g.report(ctx, request, err)
 		}
 		return g.outcomeOfError(ctx)
 	}
-
-	if decision.Allowed && decision.Delay > 0 && refuseIfLate(ctx, decision) {
-		g.undo(ctx, request, results)
-	}
 	if g.config.OnDecision != nil {
-		g.config.OnDecision(request, *decision)
+		g.config.OnDecision(request, verdict.Decision)
 	}
-	switch {
-	case g.config.Shadow:
-		if !decision.Allowed && g.config.OnDecision == nil {
-			g.logShadowRefusal(ctx, client, decision)
+	return g.act(ctx, request, client, &c, verdict)
+}
+
+// act carries out a decision.
+func (g *Guard[R]) act(ctx context.Context, request R, client string, c *charge, verdict *Verdict) Outcome {
+	allowed := verdict.Decision.Allowed
+	if allowed && g.config.Receipts {
+		verdict.Receipts = c.receipts()
+	}
+	if g.config.Shadow {
+		if !allowed && g.config.OnDecision == nil {
+			g.logShadowRefusal(ctx, client, &verdict.Decision)
 		}
 		return Bypassed
-	case !decision.Allowed:
+	}
+	if !allowed || g.config.Headers != 0 {
+		g.reporter.choose(c, &verdict.Quota)
+	}
+	if !allowed {
 		return Refused
-	case decision.Delay > 0 && !sleep(ctx, decision):
-		g.undo(ctx, request, results)
-		return Ended
+	}
+	if c.waiters != nil {
+		if g.config.BeforeDelay != nil && verdict.Decision.Delay > 0 {
+			g.config.BeforeDelay(request)
+		}
+		waited, ok := c.wait(ctx)
+		if !ok {
+			g.giveBack(ctx, request, c)
+			return Ended
+		}
+		verdict.Quota.Age(waited)
 	}
 	return Allowed
 }
@@ -109,24 +149,6 @@ func costOf[R any](request R, cost func(R) int64, otherwise int64) int64 {
 		return otherwise
 	}
 	return cost(request)
-}
-
-func (g *Guard[R]) take(ctx context.Context, request R, client string, decision *sluice.Decision) (results []sluice.Result, err error) {
-	claims, cost := make([]sluice.Claim, 0, 4), costOf(request, g.config.Cost, 1)
-	for _, limit := range g.config.Limits {
-		claims = append(claims, sluice.Claim{Store: limit.Store, Key: limit.Key(request, client), N: costOf(request, limit.Cost, cost)})
-	}
-	results = make([]sluice.Result, len(claims))
-	*decision, err = sluice.TakeEach(ctx, claims, results)
-	return results, err
-}
-
-func (g *Guard[R]) undo(ctx context.Context, request R, results []sluice.Result) {
-	for i := range results {
-		if err := results[i].Receipt.Settle(ctx, 0); err != nil {
-			g.report(ctx, request, err)
-		}
-	}
 }
 
 func (g *Guard[R]) outcomeOfError(ctx context.Context) Outcome {

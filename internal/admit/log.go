@@ -35,7 +35,13 @@ func (g *Guard[R]) logger() *slog.Logger { return cmp.Or(g.config.Logger, slog.D
 func (g *Guard[R]) report(ctx context.Context, request R, err error) {
 	if g.config.OnError != nil {
 		g.config.OnError(request, err)
-	} else if count := g.errorLog.due(); count > 0 {
+	} else {
+		g.logError(ctx, err)
+	}
+}
+
+func (g *Guard[R]) logError(ctx context.Context, err error) {
+	if count := g.errorLog.due(); count > 0 {
 		g.logger().ErrorContext(ctx, "sluice: the rate limiter's store failed", "error", err, "count", count)
 	}
 }

@@ -3,7 +3,6 @@ package admit
 import (
 	"fmt"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice"
@@ -16,17 +15,23 @@ const maxInteger = 999_999_999_999_999
 
 // policy is the part of the quota headers that depends only on the rule.
 type policy struct {
+	reporter     *reporter
 	rule         sluice.Rule
 	text         string // "30/60s";q=30;w=60
 	statusPrefix string // "30/60s";r=
-	capacity     string // 30
+	limitText    string // 30
+	capacity     int64
+
+	// unusable is the part of a queue's Capacity that lies beyond the longest delay. It is not reported as
+	// remaining, because a request for it would be refused.
+	unusable int64
 
 	// resetRounding is added to the time of a reset before that is truncated to whole seconds.
 	resetRounding time.Duration
 }
 
 // newPolicy returns nil for a rule that has no quota, such as Unlimited.
-func newPolicy(rule sluice.Rule) *policy {
+func (r *reporter) newPolicy(rule sluice.Rule) *policy {
 	s, ok := spec.Of(rule)
 	if ok && s.Blocks() {
 		s.Per = time.Second // reported as 0 a second
@@ -39,11 +44,18 @@ func newPolicy(rule sluice.Rule) *policy {
 	seconds := RoundUp(s.Per, time.Second)
 	limit := min(intmath.Floor(uint64(s.Limit), uint64(seconds)*uint64(time.Second), uint64(s.Per)), maxInteger)
 	name := fmt.Sprintf(`"%d/%ds"`, limit, seconds)
+	usable := s.Capacity
+	if s.Kind.Delays {
+		usable = int64(min(intmath.Floor(uint64(r.maxDelay), uint64(s.Limit), uint64(s.Per)), uint64(usable-1))) + 1
+	}
 	p := &policy{
+		reporter:      r,
+		unusable:      s.Capacity - usable,
 		rule:          rule,
 		text:          fmt.Sprintf("%s;q=%d;w=%d", name, limit, seconds),
-		statusPrefix:  name + remainingParam,
-		capacity:      strconv.FormatInt(s.Capacity, 10),
+		statusPrefix:  name + ";r=",
+		capacity:      s.Capacity,
+		limitText:     strconv.FormatInt(usable, 10),
 		resetRounding: time.Second - 1,
 	}
 	if s.Kind.ResetsAtOnce && s.Per%time.Second == 0 {
@@ -54,22 +66,27 @@ func newPolicy(rule sluice.Rule) *policy {
 	return p
 }
 
-// policyCache is a FIFO cache of policies. Formatting one takes about as long as the rest of the
-// middleware, and most servers have only a few rules.
-type policyCache struct {
-	entries [16]atomic.Pointer[policy]
-	added   atomic.Uint32
-}
-
-func (c *policyCache) get(rule sluice.Rule) *policy {
-	for i := range c.entries {
-		if p := c.entries[i].Load(); p != nil && p.rule == rule {
+// policyOf returns the policy of rule, or nil if there is nothing to report.
+func (r *reporter) policyOf(rule sluice.Rule) *policy {
+	if r.families == 0 {
+		return nil
+	}
+	for i := range r.policies {
+		if p := r.policies[i].Load(); p != nil && p.rule == rule {
 			return p
 		}
 	}
-	p := newPolicy(rule)
+	p := r.newPolicy(rule)
 	if p != nil {
-		c.entries[(c.added.Add(1)-1)%uint32(len(c.entries))].Store(p)
+		r.policies[(r.added.Add(1)-1)%uint32(len(r.policies))].Store(p)
 	}
 	return p
+}
+
+// RoundUp returns d in whole units, rounded up so that a client who waits that long is never early.
+func RoundUp(d, unit time.Duration) int64 {
+	if d <= 0 {
+		return 0
+	}
+	return int64((d-1)/unit) + 1
 }
