@@ -34,7 +34,7 @@ func TestANilOptionIsIgnoredAndThoseAfterItApply(t *testing.T) {
 	forStores(t, parsedRules("fixed-window 2/day"), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		anHourToMidnight := sluice.WithClock(func() time.Time { return midnight.Add(-time.Hour) })
 		p := newProbe(t, typ, rule, nil, anHourToMidnight, nil)
-		assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 1, ResetAfter: time.Hour, Rule: rule}, p.take(1))
+		assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 1, ResetAfter: time.Hour, MoreAfter: time.Hour, Rule: rule}, p.take(1))
 	})
 }
 

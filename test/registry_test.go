@@ -124,7 +124,7 @@ func TestAnIdleKeyKeepsItsAnswerForTheTTL(t *testing.T) {
 	})
 }
 
-func TestAFailedLookupIsNeverCached(t *testing.T) {
+func TestAFailedLookupFailsOnlyANewKey(t *testing.T) {
 	for _, failure := range []struct {
 		rule      sluice.Rule
 		err, want error
@@ -143,8 +143,9 @@ func TestAFailedLookupIsNeverCached(t *testing.T) {
 			assert.Equal(t, 1, strings.Count(strings.Join(logged.Lines(), "\n"), "ruleFor fails"))
 
 			db.set(daily(20), nil)
-			assert.EqualValues(t, 16, remainingAfterTake(t, g, "known"))
 			assert.EqualValues(t, 19, remainingAfterTake(t, g, "new"))
+			g.Refresh("known")
+			assert.EqualValues(t, 16, remainingAfterTake(t, g, "known"))
 		})
 	}
 }
@@ -200,7 +201,7 @@ func TestARuleForThatPanicsLeavesTheKeyUsable(t *testing.T) {
 	assert.EqualValues(t, 9, remainingAfterTake(t, g, "k"))
 }
 
-func TestAFullRegistryEvictsOnlyStatelessAndIdleKeys(t *testing.T) {
+func TestAFullRegistryDropsStatelessAndIdleKeysFirst(t *testing.T) {
 	db := &ruleDatabase{rule: sluice.Blocked{}}
 	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		for i := range 100 {
@@ -210,16 +211,16 @@ func TestAFullRegistryEvictsOnlyStatelessAndIdleKeys(t *testing.T) {
 		for i := range 10 {
 			remainingAfterTake(t, g, strconv.Itoa(i))
 		}
-		require.ErrorIs(t, errorOf(g.Take(t.Context(), "eleventh", 1)), sluice.ErrTooManyKeys)
 		assert.Equal(t, sluice.Stats{Keys: 10, DroppedAtCap: 100}, g.Stats())
 
 		db.set(sluice.Unlimited{}, nil)
 		assert.Positive(t, remainingAfterTake(t, g, "staff"), "a rule with no state needs no room")
+		assert.Equal(t, sluice.Stats{Keys: 10, DroppedAtCap: 100}, g.Stats())
 
 		db.set(daily(5), nil)
 		time.Sleep(time.Second)
 		assert.EqualValues(t, 4, remainingAfterTake(t, g, "eleventh"))
-		assert.LessOrEqual(t, g.Len(), 10)
+		assert.Equal(t, sluice.Stats{Keys: 1, DroppedIdle: 10, DroppedAtCap: 100}, g.Stats())
 	}, sluice.WithMaxKeys(10))
 }
 
@@ -230,7 +231,7 @@ func TestAllListsEachKeyWithoutALookup(t *testing.T) {
 		require.NoError(t, errorOf(g.Peek(t.Context(), "fresh", 1)))
 		g.Refresh()
 		assert.Equal(t, map[string]sluice.Decision{
-			"drained": {RetryAfter: 24 * time.Hour, ResetAfter: 24 * time.Hour, Rule: daily(1)},
+			"drained": {RetryAfter: 24 * time.Hour, ResetAfter: 24 * time.Hour, MoreAfter: 24 * time.Hour, Rule: daily(1)},
 			"fresh":   {Allowed: true, Remaining: 1, Rule: daily(1)},
 		}, maps.Collect(g.All()))
 		assert.Equal(t, 2, db.lookups)
@@ -301,15 +302,15 @@ func TestAWaiterFollowsANewRuleAfterTheTTL(t *testing.T) {
 func TestResetMakesRoomInAFullRegistry(t *testing.T) {
 	withRegistry(t, &ruleDatabase{rule: daily(5)}, func(t *testing.T, g *sluice.Registry) {
 		remainingAfterTake(t, g, "first")
-		require.ErrorIs(t, errorOf(g.Take(t.Context(), "second", 1)), sluice.ErrTooManyKeys)
 		require.NoError(t, g.Reset(t.Context(), "first"))
 		assert.EqualValues(t, 4, remainingAfterTake(t, g, "second"))
+		assert.EqualValues(t, 3, remainingAfterTake(t, g, "third"), "it starts from the state of the key that it evicts")
 	}, sluice.WithMaxKeys(1))
 }
 
 func TestRulesWithLargerStatesStayWithinARegistrysDefaultMemory(t *testing.T) {
 	admittest.DefaultLog(t)
-	db, changed := &ruleDatabase{rule: daily(1)}, 0
+	db := &ruleDatabase{rule: daily(1)}
 	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
 		for i := range 40 {
 			remainingAfterTake(t, g, strconv.Itoa(i))
@@ -317,11 +318,16 @@ func TestRulesWithLargerStatesStayWithinARegistrysDefaultMemory(t *testing.T) {
 		db.set(daily(1_000_000), nil)
 		g.Refresh()
 		for i := range 40 {
-			if sluice.Must(g.Rule(t.Context(), strconv.Itoa(i))) != daily(1) {
-				changed++
+			assert.Equal(t, daily(1_000_000), sluice.Must(g.Rule(t.Context(), strconv.Itoa(i))))
+		}
+		large := 0
+		for _, d := range g.All() {
+			if d.Rule == daily(1_000_000) {
+				large++
 			}
 		}
-		assert.Equal(t, (256<<20)/8_000_000, changed)
+		assert.Positive(t, large)
+		assert.LessOrEqual(t, large, (256<<20)/8_000_000)
 	})
 }
 

@@ -45,10 +45,10 @@ func TestTakeAllReportsTheTightestAndTheLongestDelay(t *testing.T) {
 	leaky, small := sluice.LeakyBucket{Limit: 10, Per: time.Second, Capacity: 100}, sluice.FixedWindow{Limit: 3, Per: time.Minute}
 	a, b, c := newProbe(t, keyedType, leaky), newProbe(t, registryType, small), newProbe(t, keyedType, sluice.FixedWindow{Limit: 9, Per: time.Hour})
 	a.take(5)
-	assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 1, Delay: 500 * ms, ResetAfter: time.Hour, Rule: small},
+	assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 1, Delay: 500 * ms, ResetAfter: time.Hour, MoreAfter: time.Minute, Rule: small},
 		sluice.Must(sluice.TakeAll(t.Context(), a.claim(1), b.claim(2), c.claim(5))))
 	refusal := sluice.Must(sluice.TakeAll(t.Context(), a.claim(1), b.claim(2), c.claim(5)))
-	assert.Equal(t, sluice.Decision{Remaining: 1, RetryAfter: time.Hour, ResetAfter: time.Hour, Rule: c.peek(0).Rule}, refusal)
+	assert.Equal(t, sluice.Decision{Remaining: 1, RetryAfter: time.Hour, ResetAfter: time.Hour, MoreAfter: time.Hour, Rule: c.peek(0).Rule}, refusal)
 
 	assert.True(t, sluice.Must(sluice.TakeAll(t.Context())).Allowed)
 	require.ErrorContains(t, errorOf(sluice.TakeAll(t.Context(), a.claim(1), sluice.Claim{})), "claim 1 has a nil Store")
@@ -93,14 +93,14 @@ func TestAnUndoAfterTheWindowHasEndedLeavesTheNextOneAlone(t *testing.T) {
 	rules := parsedRules("fixed-window 5/s", "sliding-window 5/s slots=1", "weighted-window 5/s")
 	forTypes(t, typesWithKeys, rules, func(t *testing.T, typ storeType, rule sluice.Rule) {
 		p := newProbe(t, typ, rule).at(999 * ms)
-		var inNextWindow sluice.Decision
 		raced := racedStore{take: func() error {
 			p.at(1001 * ms).take(2)
-			inNextWindow = p.peek(1)
 			return nil
 		}}
 		require.False(t, sluice.Must(sluice.TakeAll(t.Context(), p.claim(1), sluice.Claim{Store: raced, N: 1})).Allowed)
-		assert.Equal(t, inNextWindow, p.peek(1))
+		neverTaken := newProbe(t, typ, rule).at(1001 * ms)
+		neverTaken.take(2)
+		assert.Equal(t, neverTaken.peek(1), p.peek(1))
 	})
 }
 

@@ -142,8 +142,11 @@ func TestAnErrorReachesOnlyANewKeyAndIsNotCached(t *testing.T) {
 		require.ErrorIs(t, err, errDatabase)
 
 		f.down.Store(false)
-		f.expect("known", 1)
 		f.expect("new", 1)
+		time.Sleep(time.Second)
+		f.expect("known", 0) // starts a lookup, and does not wait for it
+		synctest.Wait()
+		f.expect("known", 1)
 	})
 }
 

@@ -22,19 +22,20 @@ func charged(rule sluice.Rule, when time.Duration, n int64) model.State {
 // Each row is worked out from the rule's definition: 8 are charged at 250 ms, and 9 asked for later.
 func TestEachRuleAgainstItsDefinition(t *testing.T) {
 	for _, row := range []struct {
-		rule                   sluice.Rule
-		when                   time.Duration
-		remaining              int64
-		retryAfter, resetAfter time.Duration
+		rule                              sluice.Rule
+		when                              time.Duration
+		remaining                         int64
+		retryAfter, resetAfter, moreAfter time.Duration
 	}{
-		{sluice.TokenBucket{Limit: 10, Per: time.Second}, 500 * ms, 4, 450 * ms, 550 * ms},
-		{sluice.LeakyBucket{Limit: 3, Per: time.Second, Capacity: 10}, 250 * ms, 2, 2_333_333_334, 2_666_666_667},
-		{sluice.FixedWindow{Limit: 10, Per: time.Second}, 500 * ms, 2, 500 * ms, 500 * ms},
-		{sluice.SlidingWindow{Limit: 10, Per: time.Second}, 1250 * ms, 2, 50 * ms, 50 * ms},
-		{sluice.SlidingLog{Limit: 10, Per: time.Second}, 1249 * ms, 2, ms, ms},
-		{sluice.WeightedWindow{Limit: 10, Per: time.Second}, 1300 * ms, 4, 575 * ms, 700 * ms},
+		{sluice.TokenBucket{Limit: 10, Per: time.Second}, 500 * ms, 4, 450 * ms, 550 * ms, 50 * ms},
+		{sluice.LeakyBucket{Limit: 3, Per: time.Second, Capacity: 10}, 250 * ms, 2, 2_333_333_334, 2_666_666_667, 333_333_334},
+		{sluice.FixedWindow{Limit: 10, Per: time.Second}, 500 * ms, 2, 500 * ms, 500 * ms, 500 * ms},
+		{sluice.SlidingWindow{Limit: 10, Per: time.Second, Slots: 10}, 1250 * ms, 2, 50 * ms, 50 * ms, 50 * ms},
+		{sluice.SlidingWindow{Limit: 10, Per: time.Second}, 1250 * ms, 2, 16_666_667, 16_666_667, 16_666_667},
+		{sluice.SlidingLog{Limit: 10, Per: time.Second}, 1249 * ms, 2, ms, ms, ms},
+		{sluice.WeightedWindow{Limit: 10, Per: time.Second}, 1300 * ms, 4, 575 * ms, 700 * ms, 75 * ms},
 	} {
-		want := sluice.Decision{Remaining: row.remaining, RetryAfter: row.retryAfter, ResetAfter: row.resetAfter, Rule: row.rule}
+		want := sluice.Decision{Remaining: row.remaining, RetryAfter: row.retryAfter, ResetAfter: row.resetAfter, MoreAfter: row.moreAfter, Rule: row.rule}
 		before := charged(row.rule, 250*ms, 8)
 		after, got := before.Take(at(row.when), 9)
 		assert.Equal(t, want, got)
@@ -49,7 +50,8 @@ func TestAStateIsAValue(t *testing.T) {
 	assert.False(t, after.Equal(before))
 	assert.True(t, before.Equal(charged(rule, 0, 2)))
 	assert.True(t, after.Refund(at(0), 1).Equal(before))
-	assert.True(t, after.Reset().Equal(model.New(rule)))
+	assert.True(t, after.Reset().Equal(model.New(rule).Reset()))
+	assert.False(t, after.Reset().Equal(model.New(rule)), "a Reset voids receipts")
 }
 
 func TestChargeReturnsTheWaitThatItSkipped(t *testing.T) {
@@ -83,13 +85,13 @@ func TestFractionsPassBetweenBucketsAndRoundUpIntoWindows(t *testing.T) {
 	assert.Equal(t, time.Second, s.SetRule(now, sluice.TokenBucket{Limit: 2, Per: time.Second}).Peek(now, 1).ResetAfter)
 }
 
-func TestUndoGivesBackOnlyThePartThatStillCounts(t *testing.T) {
-	// 4 are charged at 900 ms, 3 at 1,000 ms, and then the 4 are undone.
+func TestSettleGivesBackOnlyThePartThatStillCounts(t *testing.T) {
+	// 4 are charged at 900 ms, 3 at 1,000 ms, and then the 4 are settled at 0.
 	for rule, want := range map[sluice.Rule]int64{
 		sluice.TokenBucket{Limit: 10, Per: time.Second}:   7,
 		sluice.LeakyBucket{Limit: 10, Per: time.Second}:   4,
 		sluice.FixedWindow{Limit: 10, Per: time.Second}:   7,
-		sluice.SlidingWindow{Limit: 10, Per: time.Second}: 3,
+		sluice.SlidingWindow{Limit: 10, Per: time.Second}: 7,
 		sluice.SlidingLog{Limit: 10, Per: time.Second}:    7,
 	} {
 		first, now := charged(rule, 900*ms, 4), at(time.Second)
