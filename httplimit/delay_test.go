@@ -137,6 +137,17 @@ func TestADelayOverTheLongestIsRefused(t *testing.T) {
 	}
 }
 
+func TestTheHeadersOfALateRequestBlameOnlyAQueue(t *testing.T) {
+	for rule, want := range map[string]string{
+		"leaky-bucket 1/m capacity=9":                     `30 "1/60s";r=0;t=30 "1/60s";q=1;w=60 1 0`,
+		"leaky-bucket 1/m capacity=9; fixed-window 5/day": `30 - - - -`,
+	} {
+		s := limited(t, admittest.Frozen(t, rule))
+		require.Equal(t, 1, s.passes(1, "/"))
+		assert.Equal(t, want, quotaHeaders(s.get("/").header), rule)
+	}
+}
+
 func TestADelayedRequestKeepsItsBody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		long := strings.Repeat("0123456789", 100_000)

@@ -170,6 +170,7 @@ func ExampleWithReceipts() {
 	// Output: 9700
 }
 
+//nolint:bodyclose // ModifyResponse returns a function, not a response
 func ExampleModifyResponse() {
 	server := httptest.NewServer(httplimit.Middleware(perHour(5))(app))
 	defer server.Close()

@@ -280,7 +280,7 @@ func TestEachOfManyRulesGetsItsOwnPolicy(t *testing.T) {
 	}
 }
 
-func TestTheHeadersTakeTwoAllocations(t *testing.T) {
+func TestTheHeadersTakeOneAllocation(t *testing.T) {
 	allocations := func(headers httplimit.Headers) float64 {
 		handler := httplimit.Middleware(admittest.Frozen(t, "fixed-window 1000/m"), httplimit.WithHeaders(headers))(ok)
 		w, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody)
@@ -289,5 +289,6 @@ func TestTheHeadersTakeTwoAllocations(t *testing.T) {
 			handler.ServeHTTP(w, r)
 		})
 	}
-	assert.LessOrEqual(t, allocations(httplimit.AllHeaders)-allocations(httplimit.NoHeaders), 2.0)
+	assert.Zero(t, allocations(httplimit.NoHeaders))
+	assert.LessOrEqual(t, allocations(httplimit.AllHeaders), 1.0)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/testkit/admittest"
 )
 
+//nolint:bodyclose // ModifyResponse returns a function, not a response
 func TestAReverseProxyReportsOnlyTheTighterLimit(t *testing.T) {
 	const ours = `- "5/60s";r=4;t=60 "5/60s";q=5;w=60 5 4`
 	limitedBy := func(rule string) http.Handler { return httplimit.Middleware(admittest.Frozen(t, rule))(ok) }

@@ -108,9 +108,9 @@ func TestAQueueKeepsItsRateWhenClientsHangUp(t *testing.T) {
 					free = s.at + time.Duration(s.cost)*time.Second
 					units[s.at/time.Minute] += s.cost
 				}
-				t.Log(units)
+				t.Log("units served in each minute:", units)
 				for _, got := range units[:minutes] {
-					assert.InDelta(t, 60, got, 6, "units served in each minute: %v", units)
+					assert.InDelta(t, 60, got, 6)
 				}
 			})
 		})
@@ -185,6 +185,23 @@ func TestAPlaceThatCannotBeGivenBack(t *testing.T) {
 			require.NoError(t, keyed.SetRule(sluice.Blocked{}))
 			people.send(one, 1, time.Hour)
 			assert.Equal(t, []service{{0, 1}, {2 * time.Second, 1}}, people.finish())
+		})
+	})
+	t.Run("does not delay a key that was reset", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			store := admittest.Store(t, rule)
+			people, one := abandon(t, store)
+			require.NoError(t, store.Reset(t.Context(), client))
+			people.send(one, 1, time.Hour)
+			assert.Equal(t, []service{{0, 1}, {2 * time.Millisecond, 1}, {2 * time.Second, 1}}, people.finish())
+		})
+	})
+	t.Run("is not refunded from under the request behind it", func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
+			people, one := abandon(t, withoutReceipts{admittest.Store(t, rule)})
+			time.Sleep(time.Second)
+			people.send(one, 1, time.Hour)
+			assert.Equal(t, []service{{0, 1}, {2 * time.Second, 1}, {3 * time.Second, 1}}, people.finish())
 		})
 	})
 	t.Run("stops counting toward a window if nobody takes it", func(t *testing.T) {

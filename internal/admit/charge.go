@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/spec"
 )
 
 // charge is one request's claims on its limits, and what became of them. Each slice is indexed by limit.
@@ -14,36 +15,47 @@ type charge struct {
 	claims  []sluice.Claim
 	results []sluice.Result
 	waiters []*waiter // nil unless the request has met a queue; then nil for each limit that it does not wait for
+
+	byRefund bool // the receipts are not the stores' own
 }
 
-// take charges the claims, and sets the Decision of verdict. If the request is allowed, it is in the queue
-// of each limit that delays it. Otherwise it is charged nothing.
+// canDelay reports whether decision has a Delay, or comes from a rule that could give the next request one.
+func canDelay(decision *sluice.Decision) bool {
+	kind := spec.KindOf(decision.Rule)
+	return decision.Delay > 0 || kind != nil && kind.Delays
+}
+
+// chargeWithoutReceipt is the charge of a request that was taken before its limit was known to delay.
+func chargeWithoutReceipt(claim sluice.Claim, decision sluice.Decision) *charge {
+	refund := func(ctx context.Context, cost int64) error { return claim.Store.Refund(ctx, claim.Key, claim.N-cost) }
+	return &charge{claims: []sluice.Claim{claim}, results: []sluice.Result{{Decision: decision, Receipt: sluice.NewReceipt(refund)}}, byRefund: true}
+}
+
+// take charges all the claims or none, and sets the Decision of verdict.
 func (g *Guard[R]) take(ctx context.Context, request R, c *charge, verdict *Verdict) (err error) {
-	if g.queues.has(c.claims) {
-		err = g.takeBehindOthers(ctx, request, c, verdict)
-	} else {
+	if !g.queues.has(c.claims) {
 		verdict.Decision, err = sluice.TakeEach(ctx, c.claims, c.results)
+	} else if err = g.takeBehindOthers(ctx, request, c, verdict); err != nil || !verdict.Decision.Allowed {
+		g.giveBack(ctx, request, c)
 	}
-	if err == nil && verdict.Decision.Allowed {
-		if verdict.Decision.Delay == 0 && c.waiters == nil {
-			return nil
-		}
-		if !g.config.Shadow {
-			c.enqueue(ctx, &g.queues)
-		}
-		if verdict.Decision.Delay = c.delay(); !c.refuseIfLate(g.longestDelay(ctx, request), verdict) {
-			return nil
-		}
-	} else if c.waiters == nil {
-		return err
-	}
-	g.giveBack(ctx, request, c)
 	return err
 }
 
-// takeBehindOthers is the first step of take for a key that has a queue. It uses spare units where there
+// queueOrRefuse puts an allowed request in the queue of each limit that delays it. If that would hold it too
+// long, it turns verdict into a refusal, and gives the charges back.
+func (g *Guard[R]) queueOrRefuse(ctx context.Context, request R, c *charge, verdict *Verdict) {
+	if !g.config.Shadow {
+		c.enqueue(ctx, &g.queues)
+	}
+	verdict.Decision.Delay = c.delay()
+	if c.refuseIfLate(g.longestDelay(ctx, request), verdict) {
+		g.giveBack(ctx, request, c)
+	}
+}
+
+// takeBehindOthers is take for a key that has a queue. It uses spare units where there
 // are enough. It peeks before it takes, because late requests that overlap could not all give their places
-// back, and a flood of them would fill the store's queue with places that are too late for anybody.
+// back, and would stay charged.
 func (g *Guard[R]) takeBehindOthers(ctx context.Context, request R, c *charge, verdict *Verdict) (err error) {
 	c.waiters = make([]*waiter, len(c.claims))
 	unpaid, delays := slices.Clone(c.claims), make([]time.Duration, len(c.claims))
@@ -81,7 +93,10 @@ func (c *charge) enqueue(ctx context.Context, all *queues) {
 	now := time.Now()
 	for i, claim := range c.claims {
 		if result := &c.results[i]; c.waiters[i] == nil && result.Decision.Delay > 0 {
-			c.waiters[i], result.Decision.Delay = all.joinWith(queueID{i, claim.Key}, claim.Store, newPlace(ctx, claim, result, now))
+			p := newPlace(ctx, claim, result, now)
+			_, hasReceipts := claim.Store.(sluice.ReceiptStore)
+			p.byRefund = c.byRefund || !hasReceipts
+			c.waiters[i], result.Decision.Delay = all.joinWith(queueID{i, claim.Key}, claim.Store, p)
 		}
 	}
 }
@@ -106,6 +121,9 @@ func (g *Guard[R]) longestDelay(ctx context.Context, request R) time.Duration {
 	return longest
 }
 
+// refusalCounter is a store that counts its decisions, as promlimit's does.
+type refusalCounter interface{ CountRefusal() }
+
 // refuseIfLate reports whether any limit's Delay is over longest. It turns those results into refusals, and
 // makes verdict the refusal with the longest wait.
 func (c *charge) refuseIfLate(longest time.Duration, verdict *Verdict) bool {
@@ -119,6 +137,9 @@ func (c *charge) refuseIfLate(longest time.Duration, verdict *Verdict) bool {
 		late := d.Delay > longest
 		if late {
 			d.Allowed, d.Remaining, d.Delay, d.RetryAfter = false, 0, 0, d.Delay-longest
+			if counter, ok := c.claims[i].Store.(refusalCounter); ok {
+				counter.CountRefusal()
+			}
 		}
 		if d.RetryAfter > verdict.Decision.RetryAfter {
 			verdict.Decision = *d

@@ -43,6 +43,10 @@ type Guard[R any] struct {
 	reporter reporter
 	queues   queues
 
+	// needsReceipts is clear while there is one limit, and it has shown no rule that delays. Such a charge is
+	// never given back, and taking it with a receipt would add a third to the cost of a request.
+	needsReceipts atomic.Bool
+
 	errorLog, shadowLog           *throttledLog
 	warnedOfProxy, warnedOfHeader atomic.Bool
 }
@@ -54,6 +58,7 @@ func New[R any](config Config[R]) (*Guard[R], error) {
 	}
 	g := &Guard[R]{config: config, syntax: addrkey.SyntaxOf(config.ForwardedHeader), errorLog: newThrottledLog(), shadowLog: newThrottledLog()}
 	g.reporter = reporter{families: config.Headers, maxDelay: config.MaxDelay, wall: wallClock{clock: clock.New(nil)}}
+	g.needsReceipts.Store(config.Receipts || len(config.Limits) > 1)
 	g.queues.onError = func(err error) { g.logError(context.Background(), err) }
 	return g, nil
 }
@@ -88,58 +93,77 @@ func isInternal(ip netip.Addr) bool {
 
 // Admit charges request to every limit or to none, and then sleeps for its Delay. The verdict must be zero.
 func (g *Guard[R]) Admit(ctx context.Context, request R, client string, verdict *Verdict) Outcome {
-	// Up to this many limits take no allocation.
-	const few = 3
-	limits := g.config.Limits
+	if g.needsReceipts.Load() {
+		return g.admitWithReceipts(ctx, request, client, verdict)
+	}
+	limit, errBefore := &g.config.Limits[0], ctx.Err()
+	key, cost := limit.Key(request, client), costOf(request, limit.Cost, costOf(request, g.config.Cost, 1))
+	var err error
+	if verdict.Decision, err = limit.Store.Take(ctx, key, cost); err != nil {
+		return g.fail(ctx, request, errBefore, err)
+	}
+	if canDelay(&verdict.Decision) {
+		g.needsReceipts.Store(true)
+		c := chargeWithoutReceipt(sluice.Claim{Store: limit.Store, Key: key, N: cost}, verdict.Decision)
+		return g.finish(ctx, request, client, c, verdict)
+	}
+	g.reporter.describe(key, &verdict.Decision, &verdict.Quota)
+	return g.announce(ctx, request, client, &verdict.Decision)
+}
+
+func (g *Guard[R]) admitWithReceipts(ctx context.Context, request R, client string, verdict *Verdict) Outcome {
+	const few = 3 // up to this many limits take no allocation
+	limits, cost := g.config.Limits, costOf(request, g.config.Cost, 1)
 	claims, results := make([]sluice.Claim, 0, few), make([]sluice.Result, 0, few)
-	cost := costOf(request, g.config.Cost, 1)
-	for i := range limits {
-		limit := &limits[i]
+	for _, limit := range limits {
 		claims = append(claims, sluice.Claim{Store: limit.Store, Key: limit.Key(request, client), N: costOf(request, limit.Cost, cost)})
 	}
 	c := charge{claims: claims, results: slices.Grow(results, len(limits))[:len(limits)]}
-
 	errBefore := ctx.Err()
 	if err := g.take(ctx, request, &c, verdict); err != nil {
-		if IsStoreFailure(ctx, errBefore, err) {
-			g.report(ctx, request, err)
-		}
-		return g.outcomeOfError(ctx)
+		return g.fail(ctx, request, errBefore, err)
 	}
-	if g.config.OnDecision != nil {
-		g.config.OnDecision(request, verdict.Decision)
-	}
-	return g.act(ctx, request, client, &c, verdict)
+	return g.finish(ctx, request, client, &c, verdict)
 }
 
-// act carries out a decision.
-func (g *Guard[R]) act(ctx context.Context, request R, client string, c *charge, verdict *Verdict) Outcome {
-	allowed := verdict.Decision.Allowed
-	if allowed && g.config.Receipts {
+// finish is the rest of Admit, once the stores have decided.
+func (g *Guard[R]) finish(ctx context.Context, request R, client string, c *charge, verdict *Verdict) Outcome {
+	if verdict.Decision.Allowed && (verdict.Decision.Delay > 0 || c.waiters != nil) {
+		g.queueOrRefuse(ctx, request, c, verdict)
+	}
+	if verdict.Decision.Allowed && g.config.Receipts {
 		verdict.Receipts = c.receipts()
 	}
-	if g.config.Shadow {
-		if !allowed && g.config.OnDecision == nil {
-			g.logShadowRefusal(ctx, client, &verdict.Decision)
+	g.reporter.choose(c, &verdict.Quota)
+	outcome := g.announce(ctx, request, client, &verdict.Decision)
+	if outcome != Allowed || c.waiters == nil {
+		return outcome
+	}
+	if g.config.BeforeDelay != nil {
+		g.config.BeforeDelay(request)
+	}
+	waited, ok := c.wait(ctx)
+	if !ok {
+		g.giveBack(ctx, request, c)
+		return Ended
+	}
+	verdict.Quota.Age(waited)
+	return Allowed
+}
+
+// announce passes decision to the hook or the log, and returns its Outcome.
+func (g *Guard[R]) announce(ctx context.Context, request R, client string, decision *sluice.Decision) Outcome {
+	if g.config.OnDecision != nil {
+		g.config.OnDecision(request, *decision)
+	}
+	switch {
+	case g.config.Shadow:
+		if !decision.Allowed && g.config.OnDecision == nil {
+			g.logShadowRefusal(ctx, client, decision)
 		}
 		return Bypassed
-	}
-	if !allowed || g.config.Headers != 0 {
-		g.reporter.choose(c, &verdict.Quota)
-	}
-	if !allowed {
+	case !decision.Allowed:
 		return Refused
-	}
-	if c.waiters != nil {
-		if g.config.BeforeDelay != nil && verdict.Decision.Delay > 0 {
-			g.config.BeforeDelay(request)
-		}
-		waited, ok := c.wait(ctx)
-		if !ok {
-			g.giveBack(ctx, request, c)
-			return Ended
-		}
-		verdict.Quota.Age(waited)
 	}
 	return Allowed
 }
@@ -151,7 +175,11 @@ func costOf[R any](request R, cost func(R) int64, otherwise int64) int64 {
 	return cost(request)
 }
 
-func (g *Guard[R]) outcomeOfError(ctx context.Context) Outcome {
+// fail reports a store's error, and returns its Outcome. The context's error before the call was errBefore.
+func (g *Guard[R]) fail(ctx context.Context, request R, errBefore, err error) Outcome {
+	if IsStoreFailure(ctx, errBefore, err) {
+		g.report(ctx, request, err)
+	}
 	switch {
 	case g.config.Shadow:
 		return Bypassed

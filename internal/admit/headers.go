@@ -3,6 +3,7 @@ package admit
 import (
 	"strconv"
 	"time"
+	"unsafe"
 
 	"github.com/sluice/sluice"
 )
@@ -32,8 +33,12 @@ func (q *Quota) Write(header map[string][]string, names *Names) {
 		return
 	}
 
-	// The values share one string and one array, so that a response takes two allocations.
-	buffer := append(make([]byte, 0, 128), p.statusPrefix...)
+	// The values and their text share one allocation. Longer text, which is rare, moves to a second one.
+	block := new(struct {
+		values [5]string
+		text   [48]byte
+	})
+	buffer := append(block.text[:0], p.statusPrefix...)
 	buffer = strconv.AppendInt(buffer, min(q.remaining, maxInteger), 10)
 	remainingEnd, statusEnd := len(buffer), len(buffer)
 	if wait != sluice.Never {
@@ -43,9 +48,10 @@ func (q *Quota) Write(header map[string][]string, names *Names) {
 		reset := uint64(p.reporter.wall.sinceEpoch()+p.resetRounding) + uint64(max(wait, 0))
 		buffer = strconv.AppendUint(buffer, reset/uint64(time.Second), 10)
 	}
-	text := string(buffer)
+	text := unsafe.String(&buffer[0], len(buffer)) // nothing writes to buffer again
 	status, remaining, reset := text[:statusEnd], text[len(p.statusPrefix):remainingEnd], text[statusEnd:]
-	values := []string{status, p.text, p.limitText, remaining, reset}
+	values := &block.values
+	values[0], values[1], values[2], values[3], values[4] = status, p.text, p.limitText, remaining, reset
 
 	// Each slice has a capacity of 1, so a handler that appends to one header cannot overwrite the next.
 	if p.reporter.families&StandardHeaders != 0 {

@@ -15,6 +15,10 @@ type place struct {
 	interval      time.Duration // between units
 	charged, left int64
 	receipt       sluice.Receipt
+
+	// byRefund is set if settling the receipt is a Refund. That shortens the queue even if others have queued
+	// behind, so it is safe only for the last place.
+	byRefund bool
 }
 
 // newPlace returns the place of a claim that was allowed at now.

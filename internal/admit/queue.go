@@ -139,13 +139,11 @@ func (q *queue) schedule() {
 }
 
 func (q *queue) onTimer() {
-	unused := q.advance()
-	// The time of these places is lost, but the other members of an All still count them. On a store that
-	// has no receipts, settling is a Refund, which would shorten the queue under the requests behind.
-	if _, ok := q.store.(sluice.ReceiptStore); !ok {
-		return
-	}
-	for _, p := range unused {
+	// The time of an unused place is lost, but the other members of an All still count it.
+	for _, p := range q.advance() {
+		if p.byRefund {
+			continue
+		}
 		if err := p.giveBack(context.Background()); err != nil {
 			q.all.onError(err)
 		}

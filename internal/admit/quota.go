@@ -63,15 +63,11 @@ type reporter struct {
 // choose sets q to the limit that refused for longest, or else to the one that has room for the fewest more
 // requests like this one. It chooses a global limit only if there is no other.
 func (r *reporter) choose(c *charge, q *Quota) {
-	if len(c.claims) == 1 {
-		r.describe(c, 0, q)
-		return
-	}
 	onlyGlobal := !slices.ContainsFunc(c.claims, func(claim sluice.Claim) bool { return claim.Key != globalKey })
 	var fewest int64
 	for i := range c.claims {
 		var next Quota
-		r.describe(c, i, &next)
+		r.describe(c.claims[i].Key, &c.results[i].Decision, &next)
 		requests := int64(math.MaxInt64)
 		if cost := c.claims[i].N; cost > 0 {
 			requests = next.remaining / cost
@@ -82,10 +78,9 @@ func (r *reporter) choose(c *charge, q *Quota) {
 	}
 }
 
-// describe sets a zero Quota to the state of limit i.
-func (r *reporter) describe(c *charge, i int, q *Quota) {
-	d := &c.results[i].Decision
-	q.global, q.refused, q.wait = c.claims[i].Key == globalKey, !d.Allowed, d.MoreAfter
+// describe sets a zero Quota to the state of one limit.
+func (r *reporter) describe(key string, d *sluice.Decision, q *Quota) {
+	q.global, q.refused, q.wait = key == globalKey, !d.Allowed, d.MoreAfter
 	if q.policy = r.policyOf(d.Rule); q.policy != nil {
 		q.known, q.remaining = true, max(d.Remaining, q.policy.unusable)-q.policy.unusable
 	}
