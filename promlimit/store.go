@@ -79,6 +79,10 @@ func (s *Store) TakeWithReceipt(ctx context.Context, key string, n int64) (sluic
 	}), err
 }
 
+// CountRefusal counts a request that was refused on the store's behalf. httplimit and grpclimit call it when
+// the store would allow a request, but only with too long a Delay.
+func (s *Store) CountRefusal() { s.refused.Inc() }
+
 // Peek does not count as a decision, so [sluice.TakeAll], which peeks first, counts only once.
 func (s *Store) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
 	c := s.begin(ctx)

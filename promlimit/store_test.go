@@ -3,6 +3,8 @@ package promlimit_test
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"sync"
@@ -16,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/httplimit"
 	"github.com/sluice/sluice/internal/testkit/admittest"
 	"github.com/sluice/sluice/promlimit"
 )
@@ -90,10 +93,10 @@ func TestDecisionsAndKeysAreCountedWithNoSeriesForEachKey(t *testing.T) {
 func TestEachMethodReturnsAndCountsItsError(t *testing.T) {
 	m, ctx := wrap(t, &admittest.Stub{Err: admittest.ErrSecret}), t.Context()
 	_, takeErr := m.Take(ctx, "k", 1)
-	_, _, undoableErr := m.TakeWithReceipt(ctx, "k", 1)
+	_, _, receiptErr := m.TakeWithReceipt(ctx, "k", 1)
 	_, peekErr := m.Peek(ctx, "k", 1)
 	_, chargeErr := m.Charge(ctx, "k", 1)
-	for _, err := range []error{takeErr, undoableErr, peekErr, chargeErr, m.WaitN(ctx, "k", 1), m.Refund(ctx, "k", 1), m.Reset(ctx, "k")} {
+	for _, err := range []error{takeErr, receiptErr, peekErr, chargeErr, m.WaitN(ctx, "k", 1), m.Refund(ctx, "k", 1), m.Reset(ctx, "k")} {
 		require.ErrorIs(t, err, admittest.ErrSecret)
 	}
 	m.shows(map[string]float64{
@@ -174,20 +177,36 @@ func TestTakeAllCountsOnceAndOnlyOnTheLimitThatRefuses(t *testing.T) {
 	tight.shows(map[string]float64{"decisions_total api allowed": 2, "decisions_total api refused": 3})
 }
 
-func TestTheUndoIsTheInnerStoresOwn(t *testing.T) {
+func TestTheReceiptIsTheInnerStoresOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := wrap(t, admittest.Store(t, "fixed-window 5/s"))
-		_, undoOld, err := sluice.TakeWithReceipt(t.Context(), m.Store, "k", 1)
+		_, old, err := sluice.TakeWithReceipt(t.Context(), m.Store, "k", 1)
 		require.NoError(t, err)
 		time.Sleep(time.Second)
-		_, undoNew, err := sluice.TakeWithReceipt(t.Context(), m.Store, "k", 2)
+		_, recent, err := sluice.TakeWithReceipt(t.Context(), m.Store, "k", 2)
 		require.NoError(t, err)
 
-		require.NoError(t, undoOld.Settle(t.Context(), 0))
+		require.NoError(t, old.Settle(t.Context(), 0))
 		assert.EqualValues(t, 3, admittest.Remaining(t, m, "k"), "a Refund would have reached the new window")
-		require.NoError(t, undoNew.Settle(t.Context(), 0))
+		require.NoError(t, recent.Settle(t.Context(), 0))
 		assert.EqualValues(t, 5, admittest.Remaining(t, m, "k"))
 		m.shows(map[string]float64{"undos_total api": 2})
+	})
+}
+
+func TestADelayThatTheMiddlewareRefusesIsCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := wrap(t, admittest.Store(t, "leaky-bucket 1/20s capacity=100"))
+		handler := httplimit.Middleware(m.Store)(http.NotFoundHandler())
+		var requests sync.WaitGroup
+		for range 10 {
+			requests.Go(func() {
+				handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/", http.NoBody))
+			})
+			synctest.Wait()
+		}
+		requests.Wait()
+		m.shows(map[string]float64{"decisions_total api allowed": 2, "decisions_total api refused": 8, "undos_total api": 0})
 	})
 }
 
