@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/sluice/sluice/internal/admit"
@@ -80,5 +79,5 @@ func (r *report) send(ctx context.Context) {
 	r.age()
 	trailer := metadata.MD{}
 	r.quota.Write(trailer, &admit.GRPCNames)
-	_ = grpc.SetTrailer(ctx, trailer) // fails only if the call is already over
+	setTrailer(ctx, trailer)
 }

@@ -132,7 +132,7 @@ func (l *Limiter) admitCall(ctx context.Context, c call) (_ context.Context, cli
 	if limited {
 		outcome := l.calls.Admit(ctx, c, client, &verdict)
 		if outcome == admit.Refused {
-			setPushback(ctx, pushbackOf(ctx, &verdict))
+			setTrailer(ctx, pushbackOf(ctx, &verdict))
 		}
 		if outcome == admit.Refused || outcome == admit.Allowed && l.config.Headers != 0 {
 			reportQuota(ctx, &verdict.Quota)

@@ -41,9 +41,19 @@ func TestARefusalHasRetryInfoAndPushback(t *testing.T) {
 	assert.Equal(t, reply{}, c.unary(t.Context()))
 	assert.Equal(t, reply{received: 3}, c.stream(t.Context(), 3))
 
-	want := reply{code: codes.ResourceExhausted, message: "rate limit exceeded", retryInfo: 1500100 * time.Microsecond, pushback: []string{"1501"}}
+	want := reply{code: codes.ResourceExhausted, message: "rate limit exceeded", retryInfo: 1501 * time.Millisecond, pushback: []string{"1501"}}
 	assert.Equal(t, want, c.unary(t.Context()))
 	assert.Equal(t, want, c.stream(t.Context(), 3))
+}
+
+func TestEachOfManyWaitsGetsItsOwnRefusal(t *testing.T) {
+	store := &admittest.Stub{}
+	interceptor := grpclimit.UnaryServerInterceptor(store)
+	for i := range 6000 {
+		store.Decision.RetryAfter = time.Duration(i/2) * time.Millisecond
+		_, err := interceptor(t.Context(), nil, &grpc.UnaryServerInfo{}, nil)
+		require.Equal(t, store.Decision.RetryAfter, replyOf(err, nil).retryInfo)
+	}
 }
 
 func TestAClientWithARetryPolicyRetriesAfterThePushback(t *testing.T) {
@@ -81,7 +91,7 @@ func TestAClientDoesNotSleepForARetryThatCannotHappen(t *testing.T) {
 		wait     time.Duration
 	}{
 		"a wait past the deadline":  {"token-bucket 1/m", 2 * time.Second, time.Minute},
-		"a place past the deadline": {"leaky-bucket 1/3s capacity=5", 2 * time.Second, time.Second},
+		"a place past the deadline": {"leaky-bucket 1/3s capacity=5", 2 * time.Second, 1001 * time.Millisecond},
 		"a wait past 32 bits":       {"token-bucket 1/30days", 365 * 24 * time.Hour, 30 * 24 * time.Hour},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -93,7 +103,7 @@ func TestAClientDoesNotSleepForARetryThatCannotHappen(t *testing.T) {
 			for _, got := range []reply{client.unary(ctx), client.stream(ctx, 1)} {
 				assert.Equal(t, codes.ResourceExhausted, got.code, name)
 				assert.Equal(t, []string{"-1"}, got.pushback, name)
-				assert.InDelta(t, c.wait, got.retryInfo, 1, name)
+				assert.Equal(t, c.wait, got.retryInfo, name)
 			}
 			assert.Zero(t, time.Since(start), name)
 		})
@@ -135,11 +145,15 @@ func TestAHandlerSettlesItsReceipts(t *testing.T) {
 	c := serve(t, append(limits(t, first, grpclimit.WithLimit(second, grpclimit.ByAddress()), grpclimit.WithReceipts(),
 		grpclimit.WithMessageLimit(admittest.Allowing(), grpclimit.ByAddress())),
 		grpc.ChainUnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-			assert.NoError(t, settle(ctx))
+			if err := settle(ctx); err != nil {
+				return nil, err
+			}
 			return handler(ctx, req)
 		}),
 		grpc.ChainStreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-			assert.NoError(t, settle(stream.Context()))
+			if err := settle(stream.Context()); err != nil {
+				return err
+			}
 			return handler(srv, stream)
 		})))
 	assert.Equal(t, reply{}, c.unary(t.Context()))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -17,41 +18,72 @@ import (
 	"github.com/sluice/sluice/internal/admit"
 )
 
+const pushbackKey = "grpc-retry-pushback-ms"
+
 var (
 	errUnavailable = status.Error(codes.Unavailable, "rate limiter unavailable")
-	errNeverFits   = status.Error(codes.ResourceExhausted, "rate limit exceeded; retrying will not help")
 	exhausted      = status.New(codes.ResourceExhausted, "rate limit exceeded")
+
+	doNotRetry = metadata.MD{pushbackKey: {"-1"}}
+	neverFits  = &refusal{err: status.Error(codes.ResourceExhausted, "rate limit exceeded; retrying will not help"), pushback: doNotRetry}
 )
 
-// doNotRetry is the pushback that ends a client's retries.
-const doNotRetry = -1
-
-// pushbackOf returns the milliseconds after which a refused call should be retried. A client sleeps for that
-// long even if its deadline comes first, and the number must fit in 32 bits (gRFC A6). Where it does not,
-// a shorter one would only put off the same refusal.
-func pushbackOf(ctx context.Context, verdict *admit.Verdict) int64 {
-	wait := verdict.Decision.RetryAfter
-	deadline, hasDeadline := ctx.Deadline()
-	if wait > math.MaxInt32*time.Millisecond {
-		return doNotRetry
-	}
-	pushback := admit.RoundUp(wait, time.Millisecond)
-	if hasDeadline && max(time.Duration(pushback)*time.Millisecond, verdict.LateDelay) >= time.Until(deadline) {
-		return doNotRetry
-	}
-	return pushback
+// refusal is the reply for one wait. It is never changed: gRPC copies a trailer when it is set.
+type refusal struct {
+	wait     time.Duration // in whole milliseconds
+	err      error
+	pushback metadata.MD
 }
 
-func setPushback(ctx context.Context, milliseconds int64) {
-	// SetTrailer fails only if the call is already over.
-	_ = grpc.SetTrailer(ctx, metadata.MD{"grpc-retry-pushback-ms": {strconv.FormatInt(milliseconds, 10)}})
+// refusals is a direct-mapped cache. Building a refusal costs several times what the rest of the interceptor
+// does. Under overload most waits are less than a second, and each of those has an entry of its own.
+var refusals [1024]atomic.Pointer[refusal]
+
+func refusalFor(retryAfter time.Duration) *refusal {
+	if retryAfter > sluice.Never-time.Millisecond {
+		return neverFits
+	}
+	milliseconds := admit.RoundUp(retryAfter, time.Millisecond)
+	wait, entry := time.Duration(milliseconds)*time.Millisecond, &refusals[milliseconds%int64(len(refusals))]
+	if r := entry.Load(); r != nil && r.wait == wait {
+		return r
+	}
+	r := &refusal{wait: wait, err: exhausted.Err(), pushback: doNotRetry}
+	if detailed, err := exhausted.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(wait)}); err == nil {
+		r.err = detailed.Err()
+	}
+	// The pushback must fit in 32 bits (gRFC A6). A shorter one would only put off the same refusal.
+	if milliseconds <= math.MaxInt32 {
+		r.pushback = metadata.MD{pushbackKey: {strconv.FormatInt(milliseconds, 10)}}
+	}
+	entry.Store(r)
+	return r
+}
+
+// pushbackOf returns the trailer that says when to retry a refused call. A client sleeps for that long even if
+// its deadline comes first, so a call that cannot be served in time is told not to retry.
+func pushbackOf(ctx context.Context, verdict *admit.Verdict) metadata.MD {
+	r := refusalFor(verdict.Decision.RetryAfter)
+	if deadline, ok := ctx.Deadline(); ok && max(r.wait, verdict.LateDelay) >= time.Until(deadline) {
+		return doNotRetry
+	}
+	return r.pushback
+}
+
+func setTrailer(ctx context.Context, trailer metadata.MD) {
+	_ = grpc.SetTrailer(ctx, trailer) // fails only if the call is already over
 }
 
 // errorOf returns nil if the call or message may go ahead.
 func (l *Limiter) errorOf(c call, outcome admit.Outcome, verdict *admit.Verdict) error {
 	switch outcome {
 	case admit.Refused:
-		return l.refusalError(c, &verdict.Decision)
+		if l.config.refuse != nil {
+			if err := l.config.refuse(c.ctx, c.method, verdict.Decision); err != nil { // nil would let the call through
+				return err
+			}
+		}
+		return refusalFor(verdict.Decision.RetryAfter).err
 	case admit.Failed:
 		return errUnavailable
 	case admit.Ended:
@@ -59,21 +91,4 @@ func (l *Limiter) errorOf(c call, outcome admit.Outcome, verdict *admit.Verdict)
 	case admit.Allowed, admit.Bypassed:
 	}
 	return nil
-}
-
-// refusalError is never nil, which would let the call through.
-func (l *Limiter) refusalError(c call, decision *sluice.Decision) error {
-	if l.config.refuse != nil {
-		if err := l.config.refuse(c.ctx, c.method, *decision); err != nil {
-			return err
-		}
-	}
-	if decision.RetryAfter == sluice.Never {
-		return errNeverFits
-	}
-	detailed, err := exhausted.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(decision.RetryAfter)})
-	if err != nil {
-		return exhausted.Err()
-	}
-	return detailed.Err()
 }

@@ -56,7 +56,7 @@ func (s *limitedStream) RecvMsg(message any) error {
 // end returns the error of the call. It forbids a retry, which would replay the stream from its first
 // message: the handler would see those twice, and they would meet the same limit.
 func (f *messageFailure) end(ctx context.Context) error {
-	setPushback(ctx, doNotRetry)
+	setTrailer(ctx, doNotRetry)
 	reportQuota(ctx, &f.quota)
 	return f.err
 }
