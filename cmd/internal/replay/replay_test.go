@@ -198,7 +198,11 @@ func TestSimulationsShowEachRulesGuarantee(t *testing.T) {
 		result, _ = simulate(traffic.Overload, window)
 		assert.Positive(t, result.WrongRefusals)
 
-		for rule, want := range map[sluice.Rule]float64{token: 1, leaky: 1, fixed: 1, window: 10.0 / 11, log: 1, weighted: 1} {
+		long := sluice.Must(Simulate(traffic.Overload, traffic.Load{Limit: limit, Per: per, Periods: 62, Seed: 1}, []sluice.Rule{window}, 1e6))
+		assert.InDelta(t, 60.0/61, long.Flows[0].Sustained, 0.005)
+
+		coarse := sluice.SlidingWindow{Limit: limit, Per: per, Slots: 10}
+		for rule, want := range map[sluice.Rule]float64{token: 1, leaky: 1, fixed: 1, coarse: 10.0 / 11, log: 1, weighted: 1} {
 			_, flow := simulate(traffic.Overload, rule)
 			assert.InDelta(t, want, flow.Sustained, 0.02, rule)
 		}

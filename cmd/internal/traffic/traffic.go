@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// DefaultPeriods is one period to use up a rule's burst and eleven to measure it by: a SlidingWindow
-// of ten slots repeats itself every 1.1 periods.
+// DefaultPeriods is one period to use up a rule's burst and eleven to measure it by. That is too few
+// to show the 1.6% that a SlidingWindow of 60 slots loses under overload, which takes 62.
 const DefaultPeriods = 12
 
 // MinPeriods is the shortest run that includes every part of each pattern.
