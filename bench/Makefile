@@ -11,7 +11,7 @@ MEASURE = go run ./cmd/measure -count $(COUNT) -scale $(SCALE)
 
 .PHONY: bench results page targets
 
-# The quick rows, with benchstat's tables. It writes only to out/.
+# The quick rows, with benchstat's main tables and a summary. It writes only to out/.
 bench:
 	@echo "The first run downloads and compiles the peers, which takes a minute or two."
 	@$(MEASURE) -bench "$$BENCH"

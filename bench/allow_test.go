@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"testing"
@@ -9,11 +10,14 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/cmd/bench/internal/harness"
 	"github.com/sluice/sluice/internal/clock"
+	"github.com/sluice/sluice/sliding"
 )
 
 var (
-	// No machine can use up a billion calls a second on one limiter.
+	// A sample uses a small part of this, so a limiter that can turn hot has the room to.
 	ample = quota{Limit: 1e9, Per: time.Second, Burst: 1e9}
+	// The rate still outruns any loop, but the Burst is too small for a limiter to turn hot.
+	smallBurst = quota{Limit: 1e9, Per: time.Second, Burst: 1000}
 	// A log keeps every call, so its ample quota has a short period.
 	ampleForLog = quota{Limit: 200_000, Per: time.Millisecond}
 	// Shorter slots need more bits for the slot number, which leaves fewer for the count. A longer period makes up for that.
@@ -37,46 +41,81 @@ func fixedWindow(q quota) sluice.Rule    { return sluice.FixedWindow{Limit: q.Li
 func slidingLog(q quota) sluice.Rule     { return sluice.SlidingLog{Limit: q.Limit, Per: q.Per} }
 func weightedWindow(q quota) sluice.Rule { return sluice.WeightedWindow{Limit: q.Limit, Per: q.Per} }
 
+func allOfThree(q quota) sluice.Rule {
+	return sluice.All{tokenBucket(q), fixedWindow(q), slidingWindow(q)}
+}
+
 // An algorithm is a rule, with what it is measured against.
 type algorithm struct {
 	name            string
 	rule            func(quota) sluice.Rule
 	ample           quota
-	slots           int
+	slots           int    // 0 for the default
+	admitsOn        string // the path that Allow takes under the ample quota
 	tuned, textbook func(quota) harness.Loop
 	peers           []limiter
 }
 
+// The two paths on which Allow admits.
+const (
+	hot   = "hot"
+	exact = "exact"
+)
+
 var (
+	// No peer is a plain fixed window or applies several limits at once, so these also stand in for those.
 	bucketPeers = []limiter{timeRate, jujuBucket, uberPacer}
 	windowPeers = []limiter{russellLuo}
 
+	bucket = algorithm{"token-bucket", tokenBucket, ample, 0, hot, tunedTokenBucket, textbookTokenBucket, bucketPeers}
+
 	algorithms = []algorithm{
-		{"token-bucket", tokenBucket, ample, 0, tunedTokenBucket, textbookTokenBucket, bucketPeers},
-		{"leaky-bucket", leakyBucket, ample, 0, tunedLeakyBucket, textbookLeakyBucket, bucketPeers},
-		{"fixed-window", fixedWindow, ample, 0, tunedFixedWindow, textbookFixedWindow, bucketPeers},
-		{"sliding-window", slidingWindow, ample, 10, tunedSlidingWindow, textbookSlidingWindow, windowPeers},
-		{"sliding-window-250-slots", slidingWindow, ampleForSlots, 250, tunedSlidingWindow, textbookSlidingWindow, windowPeers},
-		{"weighted-window", weightedWindow, ample, 0, tunedWeightedWindow, textbookWeightedWindow, windowPeers},
-		{"sliding-log", slidingLog, ampleForLog, 0, tunedSlidingLog, textbookSlidingLog, nil},
+		bucket,
+		{"leaky-bucket", leakyBucket, ample, 0, exact, tunedLeakyBucket, textbookLeakyBucket, bucketPeers},
+		{"fixed-window", fixedWindow, ample, 0, hot, tunedFixedWindow, textbookFixedWindow, bucketPeers},
+		{"sliding-window", slidingWindow, ampleForSlots, 0, hot, tunedSlidingWindow, textbookSlidingWindow, windowPeers},
+		{"sliding-window-250-slots", slidingWindow, ampleForSlots, 250, hot, tunedSlidingWindow, textbookSlidingWindow, windowPeers},
+		{"weighted-window", weightedWindow, ample, 0, hot, tunedWeightedWindow, textbookWeightedWindow, windowPeers},
+		{"sliding-log", slidingLog, ampleForLog, 0, exact, tunedSlidingLog, textbookSlidingLog, nil},
+		{"all-of-three", allOfThree, ample, 0, hot, tunedAllOfThree, textbookAllOfThree, bucketPeers},
 	}
 
-	paths = []harness.Path{harness.Admit, harness.Refuse}
+	sluiceBucket = limiter{"sluice", sluiceAllow(tokenBucket)}
 )
 
-// quota returns the quota under which calls take the path, once [onPath] has used up a scarce one.
-func (a algorithm) quota(path harness.Path) quota {
-	q := a.ample
-	if path == harness.Refuse {
-		q = scarce
-	}
-	q.Slots = a.slots
+// withSlots fills in the slots, so that the baselines have as many as Sluice.
+func (a algorithm) withSlots(q quota) quota {
+	q.Slots = cmp.Or(a.slots, sliding.DefaultSlots(q.Limit, q.Per))
 	return q
 }
 
-func onPath(path harness.Path, loop harness.Loop) harness.Sampler {
+// quota returns the quota under which calls take the path, once onPath has used up a scarce one.
+func (a algorithm) quota(path harness.Path) quota {
 	if path == harness.Refuse {
-		loop(0, int(scarce.Limit))
+		return a.withSlots(scarce)
+	}
+	return a.withSlots(a.ample)
+}
+
+func (a algorithm) limiters() []limiter {
+	return slices.Concat([]limiter{
+		{"sluice", sluiceAllow(a.rule)},
+		{"sluice-take", sluiceTake(a.rule)},
+		{"mutex-tuned", a.tuned},
+		{"mutex-textbook", a.textbook},
+	}, a.peers)
+}
+
+// onPath samples a limiter. On the path Half the harness picks the rate, and only the quota's Burst counts.
+func (l limiter) onPath(path harness.Path, q quota) harness.Sampler {
+	if path == harness.Half {
+		return harness.HalfAdmitted(func(interval time.Duration) harness.Loop {
+			return l.build(quota{Limit: 1, Per: interval, Burst: q.Burst})
+		})
+	}
+	loop := l.build(q)
+	if path == harness.Refuse {
+		loop(0, int(q.Limit))
 	}
 	return harness.Throughput(path, loop)
 }
@@ -84,56 +123,57 @@ func onPath(path harness.Path, loop harness.Loop) harness.Sampler {
 func limiterRows(workload string, q quota, path harness.Path, limiters ...limiter) []harness.Row {
 	var rows []harness.Row
 	for _, l := range limiters {
-		if path == harness.Refuse && l.name == uberPacer.name {
+		if path != harness.Admit && l.name == uberPacer.name {
 			continue
 		}
 		rows = append(rows, harness.Row{
 			Name:  workload + "impl=" + l.name,
-			Build: func() harness.Sampler { return onPath(path, l.build(q)) },
+			Build: func() harness.Sampler { return l.onPath(path, q) },
 		})
 	}
 	return rows
+}
+
+// underPressure samples Allow on the exact path of a rule that could turn hot: only a fifth of its capacity is free.
+func (a algorithm) underPressure(length time.Duration) (harness.Sample, error) {
+	q := quota{Limit: 1e9, Per: day, Burst: 1e9, Slots: a.slots}
+	l := sluice.Must(sluice.New(a.rule(q)))
+	l.Charge(q.Limit / 5 * 4)
+	return harness.Throughput(harness.Admit, allowLoop(l))(length)
 }
 
 // BenchmarkAllow times one limiter that every core calls in a tight loop.
 func BenchmarkAllow(b *testing.B) {
 	var rows []harness.Row
 	for _, a := range algorithms {
-		limiters := slices.Concat([]limiter{
-			{"sluice", sluiceAllow(a.rule)},
-			{"sluice-take", func(q quota) harness.Loop { return takeLoop(sluice.Must(sluice.New(a.rule(q)))) }},
-			{"mutex-tuned", a.tuned},
-			{"mutex-textbook", a.textbook},
-		}, a.peers)
-		for _, path := range paths {
-			rows = append(rows, limiterRows(fmt.Sprintf("rule=%s/path=%s/", a.name, path), a.quota(path), path, limiters...)...)
+		add := func(label string, q quota, path harness.Path, limiters ...limiter) {
+			rows = append(rows, limiterRows(fmt.Sprintf("rule=%s/path=%s/", a.name, label), q, path, limiters...)...)
 		}
+		add(a.admitsOn, a.quota(harness.Admit), harness.Admit, a.limiters()...)
+		if a.admitsOn == hot {
+			rows = append(rows, harness.Row{
+				Name:  fmt.Sprintf("rule=%s/path=%s/impl=sluice-exact", a.name, hot),
+				Build: func() harness.Sampler { return a.underPressure },
+			})
+		}
+		// Only a bucket can have both a small capacity and a rate as high as a loop's.
+		if a.name == bucket.name {
+			add(hot, ample, harness.Admit, limiter{"sluice-take-stripes", sluiceTake(a.rule, sluice.WithStripes())})
+			add(exact, smallBurst, harness.Admit, a.limiters()...)
+			add("half", smallBurst, harness.Half, a.limiters()...)
+		}
+		add("refuse", a.quota(harness.Refuse), harness.Refuse, a.limiters()...)
 	}
 	harness.Compare(b, rows...)
 }
 
-var (
-	sluiceBucket  = limiter{"sluice", sluiceAllow(tokenBucket)}
-	stripedBucket = limiter{"sluice-stripes", sluiceAllow(tokenBucket, sluice.WithStripes())}
-	tunedBucket   = limiter{"mutex-tuned", tunedTokenBucket}
-)
-
-// BenchmarkStripes times one hot token bucket, with and without stripes.
-func BenchmarkStripes(b *testing.B) {
-	limiters := []limiter{sluiceBucket, stripedBucket, tunedBucket}
-	harness.Compare(b, slices.Concat(
-		limiterRows("path=admit/", ample, harness.Admit, limiters...),
-		limiterRows("path=refuse/", scarce, harness.Refuse, limiters...),
-	)...)
-}
-
-// BenchmarkClock times Allow beside its lower bound, a bare read of the clock.
+// BenchmarkClock times Allow on the exact path beside its lower bound, a bare read of the clock.
 func BenchmarkClock(b *testing.B) {
 	c, start := clock.New(nil), time.Now()
 	control := func(name string, loop harness.Loop) harness.Row {
 		return harness.Row{Name: "impl=" + name, Build: func() harness.Sampler { return harness.Throughput(harness.Neither, loop) }}
 	}
-	harness.CompareOnOneCore(b, append(limiterRows("", ample, harness.Admit, sluiceBucket),
+	harness.CompareOnOneCore(b, append(limiterRows("", smallBurst, harness.Admit, sluiceBucket),
 		control("none-clock", func(_, n int) (sum int) {
 			for range n {
 				now, ok := clock.Scale(clock.Counter()) // inline, as in Allow

@@ -12,7 +12,7 @@ import (
 )
 
 // The loops in this file look alike on purpose. One loop shared through an interface, a closure or
-// a type parameter would add an indirect call, which is a tenth of the fastest rows' time.
+// a type parameter would add an indirect call, which is a large part of the fastest rows' time.
 
 type quota = baseline.Quota
 
@@ -22,8 +22,12 @@ type limiter struct {
 	build func(quota) harness.Loop
 }
 
-func sluiceAllow(rule func(quota) sluice.Rule, opts ...sluice.Option) func(quota) harness.Loop {
-	return func(q quota) harness.Loop { return allowLoop(sluice.Must(sluice.New(rule(q), opts...))) }
+func sluiceAllow(rule func(quota) sluice.Rule) func(quota) harness.Loop {
+	return func(q quota) harness.Loop { return allowLoop(sluice.Must(sluice.New(rule(q)))) }
+}
+
+func sluiceTake(rule func(quota) sluice.Rule, opts ...sluice.Option) func(quota) harness.Loop {
+	return func(q quota) harness.Loop { return takeLoop(sluice.Must(sluice.New(rule(q), opts...))) }
 }
 
 func allowLoop(l *sluice.Limiter) harness.Loop {
@@ -76,7 +80,7 @@ var jujuBucket = limiter{"juju", func(q quota) harness.Loop {
 	}
 }}
 
-// uberPacer can only block, so it has no refusing rows.
+// uberPacer can only block, so it has only rows that admit.
 var uberPacer = limiter{"uber", func(q quota) harness.Loop {
 	l := newUber(q)
 	return func(_, n int) int {
@@ -211,6 +215,26 @@ func tunedSlidingLog(q quota) harness.Loop {
 
 func tunedWeightedWindow(q quota) harness.Loop {
 	l := baseline.NewTunedWeightedWindow(q)
+	return func(_, n int) (admitted int) {
+		for range n {
+			admitted += harness.One(l.Allow())
+		}
+		return admitted
+	}
+}
+
+func textbookAllOfThree(q quota) harness.Loop {
+	l := baseline.NewTextbookAllOfThree(q)
+	return func(_, n int) (admitted int) {
+		for range n {
+			admitted += harness.One(l.Allow())
+		}
+		return admitted
+	}
+}
+
+func tunedAllOfThree(q quota) harness.Loop {
+	l := baseline.NewTunedAllOfThree(q)
 	return func(_, n int) (admitted int) {
 		for range n {
 			admitted += harness.One(l.Allow())

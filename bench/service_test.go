@@ -46,7 +46,12 @@ func serviceRows(sampler func(harness.Path, harness.Loop) harness.Sampler) (one,
 	}
 	nothing := func() harness.Loop { return func(int, int) int { return 0 } }
 
-	for _, l := range []limiter{sluiceBucket, stripedBucket, tunedBucket, {"mutex-textbook", textbookTokenBucket}, timeRate, jujuBucket, uberPacer} {
+	for _, l := range append([]limiter{
+		sluiceBucket,
+		{"sluice-exact", func(quota) harness.Loop { return sluiceBucket.build(smallBurst) }},
+		{"mutex-tuned", bucket.tuned},
+		{"mutex-textbook", bucket.textbook},
+	}, bucket.peers...) {
 		one = append(one, row("limit=one/impl="+l.name, harness.Admit, func() harness.Loop { return l.build(ample) }))
 	}
 	drawn := sync.OnceValue(func() []string { return zipf.draw(shortKeys, serviceKeys) })

@@ -94,12 +94,13 @@ func BenchmarkSurveySparse(b *testing.B) {
 	const per = time.Second
 	thousandSlots := algorithm{name: "sliding-window-1000-slots", rule: slidingWindow, slots: 1000}
 	var rows []harness.Row
-	for _, a := range append([]algorithm{allOfThree, thousandSlots}, algorithms...) {
+	for _, a := range append([]algorithm{thousandSlots}, algorithms...) {
+		q := a.withSlots(quota{Limit: 2 * million, Per: per, Burst: 2 * million})
 		for _, gap := range []struct {
 			name string
 			step time.Duration
-		}{{"none", time.Microsecond}, {"slot", per / time.Duration(max(a.slots, 10))}, {"half-window", per / 2}, {"two-windows", 2 * per}} {
-			rule := a.rule(quota{Limit: 2 * million, Per: per, Burst: 2 * million, Slots: a.slots})
+		}{{"none", time.Microsecond}, {"slot", per / time.Duration(q.Slots)}, {"half-window", per / 2}, {"two-windows", 2 * per}} {
+			rule := a.rule(q)
 			if a.ample == ampleForLog {
 				rule = a.rule(quota{Limit: 2000, Per: min(per, 1000*gap.step)})
 			}
@@ -127,7 +128,7 @@ func BenchmarkSurveyBuild(b *testing.B) {
 		return callRow(name, harness.Admit, func() call { return func(int) bool { return build() } })
 	}
 	var rows []harness.Row
-	for _, a := range append([]algorithm{allOfThree}, algorithms...) {
+	for _, a := range algorithms {
 		q.Slots = a.slots
 		rule := a.rule(q)
 		rows = append(rows,

@@ -86,10 +86,6 @@ func registryVerbs(rule, _ sluice.Rule) verbs {
 	}
 }
 
-var allOfThree = algorithm{name: "all-of-three", ample: ample, rule: func(q quota) sluice.Rule {
-	return sluice.All{tokenBucket(q), fixedWindow(q), slidingWindow(q)}
-}}
-
 // BenchmarkSurveyVerbs times every rule through every verb, on each store.
 func BenchmarkSurveyVerbs(b *testing.B) {
 	stores := []struct {
@@ -114,14 +110,14 @@ func BenchmarkSurveyVerbs(b *testing.B) {
 		{"take-refused", harness.Refuse, func(v verbs) call { return v.take }},
 	}
 	for _, store := range stores {
-		for _, a := range append([]algorithm{allOfThree}, algorithms...) {
+		for _, a := range algorithms {
 			var rows []harness.Row
 			for _, verb := range surveyed {
 				if verb.pick(store.build(sluice.Unlimited{}, nil)) == nil {
 					continue
 				}
 				q := a.quota(verb.path)
-				if q == ampleForLog {
+				if a.ample == ampleForLog && verb.path == harness.Admit {
 					q.Limit /= int64(store.keys) // the keys share the calls, and each has a log of its own
 				}
 				lowered := q

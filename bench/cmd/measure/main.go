@@ -1,5 +1,5 @@
 // Command measure runs the benchmarks within a time budget, writes their raw output, and prints
-// benchstat's comparison. Run it from the bench directory, as `make bench` does.
+// benchstat's tables and a summary. Run it from the bench directory, as `make bench` does.
 package main
 
 import (

@@ -27,26 +27,22 @@ type suite struct {
 	quick string
 }
 
-const (
-	ms      = time.Millisecond
-	allRows = "."
-)
+const ms = time.Millisecond
 
-// suites is the time budget. The quick rows take about two minutes, and all of them about seven.
+// suites is the time budget. The quick rows are those of the summary and of its targets.
 var suites = []suite{
-	{"Allow", ".", raw.DefaultClock, 20 * ms, true, allRows},
-	{"Stripes", ".", raw.DefaultClock, 20 * ms, true, allRows},
-	{"Clock", ".", raw.DefaultClock, 20 * ms, false, allRows},
-	{"Keyed", ".", raw.DefaultClock, 20 * ms, true, "=1000$ ./ipv4"},
-	{"NewKeys", ".", raw.DefaultClock, 0, true, allRows},
-	{"Service", ".", raw.DefaultClock, 20 * ms, true, allRows},
-	{"Latency", ".", raw.DefaultClock, 0, false, allRows},
-	{"Wait", ".", raw.DefaultClock, 20 * ms, true, allRows},
-	{"Pace", ".", raw.DefaultClock, 300 * ms, false, "=1$/=10000$"},
-	{"HTTP", "http", raw.DefaultClock, 20 * ms, true, allRows},
-	{"Redis", "redis", raw.DefaultClock, 100 * ms, false, allRows},
-	{"Allow", ".", raw.PortableClock, 10 * ms, true, "token-bucket|sliding-window$"},
-	{"Keyed", ".", raw.PortableClock, 10 * ms, true, "=1000$"},
+	{"Allow", ".", raw.DefaultClock, 20 * ms, true, "(bucket|window|log|three)$"},
+	{"Allow", ".", raw.PortableClock, 20 * ms, true, "(token-bucket|window|three)$/hot|exact"},
+	{"Keyed", ".", raw.DefaultClock, 20 * ms, true, "./ipv4/uniform"},
+	{"NewKeys", ".", raw.DefaultClock, 0, true, "./ipv4"},
+	{"Service", ".", raw.DefaultClock, 50 * ms, true, "=one$"},
+	{"HTTP", "http", raw.DefaultClock, 20 * ms, true, "handler/=ipv4$/admit"},
+	{"Redis", "redis", raw.DefaultClock, 100 * ms, false, "./././admit"},
+	{"Keyed", ".", raw.PortableClock, 10 * ms, true, ""},
+	{"Clock", ".", raw.DefaultClock, 20 * ms, false, ""},
+	{"Latency", ".", raw.DefaultClock, 0, false, ""},
+	{"Wait", ".", raw.DefaultClock, 20 * ms, true, ""},
+	{"Pace", ".", raw.DefaultClock, 300 * ms, false, ""},
 	{"GRPC", "http", raw.DefaultClock, 20 * ms, true, ""},
 	{"Metrics", "http", raw.DefaultClock, 20 * ms, true, ""},
 	{"Copy", ".", raw.DefaultClock, 200 * ms, false, ""},
@@ -58,7 +54,7 @@ var suites = []suite{
 	{"SurveyRates", ".", raw.DefaultClock, 5 * ms, true, ""},
 	{"SurveyKeys", ".", raw.DefaultClock, 5 * ms, true, ""},
 	{"SurveySparse", ".", raw.DefaultClock, 0, false, ""},
-	{"SurveyBuild", ".", raw.DefaultClock, 5 * ms, false, ""},
+	{"SurveyBuild", ".", raw.DefaultClock, 5 * ms, false, "limiter/token-bucket"},
 }
 
 // A job is a suite, narrowed to the rows and the cores that are to run.
@@ -77,13 +73,19 @@ func selectJobs(pattern string, cores []int) ([]job, error) {
 		}
 	}
 	picks := regexp.MustCompile(families)
+	most := cores[len(cores)-1]
+	if pattern == "" {
+		most = min(most, 2) // the summary is for one core and two
+	}
 	var jobs []job
 	for _, s := range suites {
 		picked := []string{rows}
-		// The portable clock skips the big tables. Filling them again would take a minute, and their
-		// cache misses hide the cost of the clock.
-		if pattern == "" || rows == "" && s.clock == raw.PortableClock && s.family == "Keyed" {
+		switch {
+		case pattern == "":
 			picked = strings.Fields(s.quick)
+		case rows == "" && s.clock == raw.PortableClock && s.family == "Keyed":
+			// Filling the big tables again would take a minute, and their cache misses hide the cost of the clock.
+			picked = []string{"=1000$"}
 		}
 		if !picks.MatchString("Benchmark"+s.family) && !picks.MatchString(s.family) || len(picked) == 0 {
 			continue
@@ -91,10 +93,10 @@ func selectJobs(pattern string, cores []int) ([]job, error) {
 		j := job{s, benchFlag(s.family, picked), cores}
 		switch {
 		case !s.everyCore:
-			j.cores = cores[len(cores)-1:]
+			j.cores = []int{most}
 		case len(cores) <= 2:
 		case s.length == 0: // fixed work cannot be shortened
-			j.cores = []int{cores[0], cores[len(cores)-1]}
+			j.cores = []int{1, most}
 		default:
 			j.length = s.length * 2 / time.Duration(len(cores))
 		}
@@ -123,7 +125,7 @@ func noMatch(pattern string) error {
 		}
 	}
 	return fmt.Errorf("BENCH=%s ran no row. It has one regexp for each part of a name, "+
-		"as in Allow/token-bucket/admit. The families are %s", pattern, strings.Join(families, ", "))
+		"as in Allow/token-bucket/hot. The families are %s", pattern, strings.Join(families, ", "))
 }
 
 // coreCounts returns 1, 2, 4 and so on, and then all the cores there are.

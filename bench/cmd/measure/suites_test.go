@@ -37,7 +37,10 @@ func TestMoreCoresTakeNoLonger(t *testing.T) {
 		jobs, err := selectJobs("", coreCounts(cores))
 		require.NoError(t, err)
 		for _, j := range jobs {
-			assert.Equal(t, cores, slices.Max(j.cores))
+			assert.Contains(t, j.cores, min(cores, 2), "the summary needs two cores")
+			if j.everyCore && j.length > 0 {
+				assert.Contains(t, j.cores, cores)
+			}
 			if timed += j.length * time.Duration(len(j.cores)); j.length == 0 {
 				fixed += len(j.cores)
 			}

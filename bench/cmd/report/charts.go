@@ -51,8 +51,8 @@ func (p *page) BucketChart(path, doing string) (string, error) {
 
 // ClockChart shows the token bucket on both clocks.
 func (p *page) ClockChart() (string, error) {
-	const name = "Allow/rule=token-bucket/path=admit"
-	return p.barsByImpl("clocks", "One token bucket, admitting on 1 core, on each clock", timeLabel, raw.Time, []labelledWorkload{
+	const name = "Allow/rule=token-bucket/path=exact"
+	return p.barsByImpl("clocks", "One token bucket, on the exact path and 1 core, on each clock", timeLabel, raw.Time, []labelledWorkload{
 		{"default clock: " + p.Config["default-clock"], p.Find(name, 1)},
 		{"portable clock", p.On(raw.PortableClock, name, 1)},
 	})

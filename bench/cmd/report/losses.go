@@ -14,7 +14,7 @@ var costUnits = []string{raw.Time, "p50-ns", "p99-ns", "p99.99-ns", "cpu-ns/op",
 
 // referenceImpls are measured only for comparison with our own Allow or Wait. No peer or baseline in
 // their rows does the same work.
-var referenceImpls = []string{"sluice-take", "sluice-allow"}
+var referenceImpls = []string{"sluice-take", "sluice-take-stripes", "sluice-allow"}
 
 // A comparison sets one of our implementations against the best other one, in one unit.
 type comparison struct {

@@ -140,7 +140,10 @@ func (p *page) Pivot(prefix, key string) table {
 	})
 }
 
-// Targets is the speed targets that were met, or those that were missed.
+// WhenHot says when the hot figures apply.
+func (*page) WhenHot() string { return targets.WhenHot }
+
+// Targets is the speed targets that were met, or those that were not.
 func (p *page) Targets(met bool) table {
 	t := table{labels: 3, header: targets.Columns[:len(targets.Columns)-1]}
 	for _, check := range targets.Of(p.Run) {

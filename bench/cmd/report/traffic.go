@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -115,9 +116,14 @@ func (p *page) BytesPerKey(r ruleFigures) string {
 	return number(p.Find("Memory/rule="+r.Name, 1).Median("sluice", "B/key"))
 }
 
-// AllowTime is the nanoseconds that a rule takes to admit, on one core.
-func (p *page) AllowTime(r ruleFigures) string {
-	return number(p.Find("Allow/rule="+r.Name+"/path=admit", 1).Median("sluice", raw.Time))
+// AllowTimes is two cells: the nanoseconds that a rule takes to admit on one core, when hot and on the exact path.
+func (p *page) AllowTimes(r ruleFigures) string {
+	hot, exact := p.Find("Allow/rule="+r.Name+"/path=hot", 1), p.Find("Allow/rule="+r.Name+"/path=exact", 1)
+	exactTime := exact.Median("sluice", raw.Time)
+	if math.IsNaN(exactTime) {
+		exactTime = hot.Median("sluice-exact", raw.Time)
+	}
+	return number(hot.Median("sluice", raw.Time)) + " | " + number(exactTime)
 }
 
 // overTime draws the counts of the bins from first, up to but not including last.

@@ -3,7 +3,7 @@
 // A Textbook limiter is a sync.Mutex, time.Now, and a float balance or a list, as tutorials write
 // it. A Tuned one is a mutex around Sluice's own clock and plain integers. The difference between
 // the two is the gain from the clock and the arithmetic. The difference between Tuned and Sluice is
-// the gain from being lock-free.
+// the gain from being lock-free and, on a hot limiter, from not reading the clock.
 //
 // They are only for comparison: they check no input, and the Tuned ones round to whole nanoseconds.
 package baseline
@@ -32,7 +32,7 @@ func (q Quota) interval() int64 {
 	return max(1, int64(q.Per)/q.Limit)
 }
 
-// A fallback is the clock to read when the cycle counter cannot be scaled. Sluice's hot path scales
+// A fallback is the clock to read when the cycle counter cannot be scaled. Sluice's exact path scales
 // the counter inline, and so do the Tuned limiters.
 type fallback struct{ clock *clock.Clock }
 

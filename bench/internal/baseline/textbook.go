@@ -21,14 +21,17 @@ func NewTextbookTokenBucket(q Quota) *TextbookTokenBucket {
 func (l *TextbookTokenBucket) Allow() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	now := time.Now()
-	l.tokens = min(l.burst, l.tokens+now.Sub(l.last).Seconds()*l.rate)
-	l.last = now
-	if l.tokens < 1 {
+	if !l.fits(time.Now()) {
 		return false
 	}
 	l.tokens--
 	return true
+}
+
+func (l *TextbookTokenBucket) fits(now time.Time) bool {
+	l.tokens = min(l.burst, l.tokens+now.Sub(l.last).Seconds()*l.rate)
+	l.last = now
+	return l.tokens >= 1
 }
 
 // TextbookLeakyBucket keeps a float level.
@@ -74,14 +77,18 @@ func NewTextbookFixedWindow(q Quota) *TextbookFixedWindow {
 func (l *TextbookFixedWindow) Allow() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if now := time.Now(); now.Sub(l.start) >= l.quota.Per {
-		l.start, l.count = now, 0
-	}
-	if l.count >= l.quota.Limit {
+	if !l.fits(time.Now()) {
 		return false
 	}
 	l.count++
 	return true
+}
+
+func (l *TextbookFixedWindow) fits(now time.Time) bool {
+	if now.Sub(l.start) >= l.quota.Per {
+		l.start, l.count = now, 0
+	}
+	return l.count < l.quota.Limit
 }
 
 // TextbookSlidingWindow keeps a list of slots, and adds them up on each call.
@@ -107,6 +114,14 @@ func (l *TextbookSlidingWindow) Allow() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := time.Now()
+	if !l.fits(now) {
+		return false
+	}
+	l.charge(now)
+	return true
+}
+
+func (l *TextbookSlidingWindow) fits(now time.Time) bool {
 	for len(l.slots) > 0 && now.Sub(l.slots[0].start) >= l.quota.Per+l.width {
 		l.slots = l.slots[1:]
 	}
@@ -114,14 +129,14 @@ func (l *TextbookSlidingWindow) Allow() bool {
 	for _, slot := range l.slots {
 		total += slot.count
 	}
-	if total >= l.quota.Limit {
-		return false
-	}
+	return total < l.quota.Limit
+}
+
+func (l *TextbookSlidingWindow) charge(now time.Time) {
 	if len(l.slots) == 0 || now.Sub(l.slots[len(l.slots)-1].start) >= l.width {
 		l.slots = append(l.slots, textbookSlot{start: now})
 	}
 	l.slots[len(l.slots)-1].count++
-	return true
 }
 
 // TextbookSlidingLog keeps a list of times.
@@ -177,5 +192,32 @@ func (l *TextbookWeightedWindow) Allow() bool {
 		return false
 	}
 	l.current++
+	return true
+}
+
+// TextbookAllOfThree is a token bucket, a fixed window and a sliding window, with one lock and one reading of the clock.
+type TextbookAllOfThree struct {
+	mu      sync.Mutex
+	bucket  *TextbookTokenBucket
+	fixed   *TextbookFixedWindow
+	sliding *TextbookSlidingWindow
+}
+
+// NewTextbookAllOfThree gives each of the three the same quota.
+func NewTextbookAllOfThree(q Quota) *TextbookAllOfThree {
+	return &TextbookAllOfThree{bucket: NewTextbookTokenBucket(q), fixed: NewTextbookFixedWindow(q), sliding: NewTextbookSlidingWindow(q)}
+}
+
+// Allow charges all three if each has room.
+func (l *TextbookAllOfThree) Allow() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	if !l.bucket.fits(now) || !l.fixed.fits(now) || !l.sliding.fits(now) {
+		return false
+	}
+	l.bucket.tokens--
+	l.fixed.count++
+	l.sliding.charge(now)
 	return true
 }

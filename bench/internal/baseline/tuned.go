@@ -27,13 +27,16 @@ func NewTunedTokenBucket(q Quota) *TunedTokenBucket {
 func (l *TunedTokenBucket) Allow() bool {
 	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
-	fits := l.restsAt-now <= l.slack
+	fits := l.fits(now)
 	if fits {
-		l.restsAt = max(l.restsAt, now) + l.interval
+		l.charge(now)
 	}
 	l.mu.Unlock()
 	return fits
 }
+
+func (l *TunedTokenBucket) fits(now int64) bool { return l.restsAt-now <= l.slack }
+func (l *TunedTokenBucket) charge(now int64)    { l.restsAt = max(l.restsAt, now) + l.interval }
 
 // TunedLeakyBucket reads the clock under its lock. With an older reading, an empty bucket could seem not to be.
 type TunedLeakyBucket struct {
@@ -80,15 +83,19 @@ func NewTunedFixedWindow(q Quota) *TunedFixedWindow {
 func (l *TunedFixedWindow) Allow() bool {
 	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
-	if now >= l.end {
-		l.end, l.count = now-now%l.per+l.per, 0
-	}
-	fits := l.count < l.limit
+	fits := l.fits(now)
 	if fits {
 		l.count++
 	}
 	l.mu.Unlock()
 	return fits
+}
+
+func (l *TunedFixedWindow) fits(now int64) bool {
+	if now >= l.end {
+		l.end, l.count = now-now%l.per+l.per, 0
+	}
+	return l.count < l.limit
 }
 
 // TunedSlidingWindow keeps a ring of counts and their running total.
@@ -111,22 +118,33 @@ func NewTunedSlidingWindow(q Quota) *TunedSlidingWindow {
 func (l *TunedSlidingWindow) Allow() bool {
 	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
-	if now >= l.end {
-		l.turn(now)
-	}
-	fits := l.total < l.limit
+	fits := l.fits(now)
 	if fits {
-		l.ring[l.head]++
-		l.total++
+		l.charge()
 	}
 	l.mu.Unlock()
 	return fits
 }
 
-func (l *TunedSlidingWindow) turn(now int64) {
-	turns := (now-l.end)/l.width + 1
-	l.end += turns * l.width
-	for range min(turns, int64(len(l.ring))) {
+func (l *TunedSlidingWindow) fits(now int64) bool {
+	if now >= l.end {
+		l.advance(now)
+	}
+	return l.total < l.limit
+}
+
+func (l *TunedSlidingWindow) charge() {
+	l.ring[l.head]++
+	l.total++
+}
+
+// advance is kept out of line so that fits is small enough to inline.
+//
+//go:noinline
+func (l *TunedSlidingWindow) advance(now int64) {
+	ended := (now-l.end)/l.width + 1
+	l.end += ended * l.width
+	for range min(ended, int64(len(l.ring))) {
 		l.head = (l.head + 1) % len(l.ring)
 		l.total -= l.ring[l.head]
 		l.ring[l.head] = 0
@@ -199,4 +217,32 @@ func productAtMost(a, b, c, d int64) bool {
 	leftHigh, leftLow := bits.Mul64(uint64(a), uint64(b))
 	rightHigh, rightLow := bits.Mul64(uint64(c), uint64(d))
 	return leftHigh < rightHigh || (leftHigh == rightHigh && leftLow <= rightLow)
+}
+
+// TunedAllOfThree is a token bucket, a fixed window and a sliding window, with one lock and one reading of the clock.
+type TunedAllOfThree struct {
+	mu      sync.Mutex
+	clock   fallback
+	bucket  TunedTokenBucket
+	fixed   TunedFixedWindow
+	sliding TunedSlidingWindow
+}
+
+// NewTunedAllOfThree gives each of the three the same quota.
+func NewTunedAllOfThree(q Quota) *TunedAllOfThree {
+	return &TunedAllOfThree{clock: newFallback(), bucket: *NewTunedTokenBucket(q), fixed: *NewTunedFixedWindow(q), sliding: *NewTunedSlidingWindow(q)}
+}
+
+// Allow charges all three if each has room.
+func (l *TunedAllOfThree) Allow() bool {
+	now := l.clock.orRead(clock.Scale(clock.Counter()))
+	l.mu.Lock()
+	fits := l.bucket.fits(now) && l.fixed.fits(now) && l.sliding.fits(now)
+	if fits {
+		l.bucket.charge(now)
+		l.fixed.count++
+		l.sliding.charge()
+	}
+	l.mu.Unlock()
+	return fits
 }

@@ -5,7 +5,7 @@
 // After its family, every part of a name is key=value, and the last is impl=NAME, so that
 // `benchstat -col /impl` puts the implementations of one workload in one row:
 //
-//	BenchmarkAllow/rule=token-bucket/path=admit/impl=sluice
+//	BenchmarkAllow/rule=token-bucket/path=hot/impl=sluice
 //
 // Ours is impl=sluice, or impl=sluice-VARIANT, and comes first. A baseline written here is
 // impl=mutex-VARIANT. A control with no limiter is impl=none, or impl=none-VARIANT. Any other

@@ -23,11 +23,30 @@ func TestARowFailsOffThePathThatItClaims(t *testing.T) {
 		claim  Path
 		oneIn  int
 		honest bool
-	}{{Admit, 1, true}, {Admit, 2, false}, {Refuse, 1, false}, {Refuse, 50, false}, {Refuse, 1000, true}} {
+	}{
+		{Admit, 1, true}, {Admit, 2, false},
+		{Refuse, 1, false}, {Refuse, 50, false}, {Refuse, 1000, true},
+		{Half, 1, false}, {Half, 2, true}, {Half, 3, false},
+	} {
 		sample, err := Fixed(100_000, test.claim, func() Loop { return admitting(test.oneIn) })(0)
 		assert.Equal(t, test.honest, err == nil, "%+v", test)
 		assert.InDelta(t, 1/float64(test.oneIn), sample.Metrics[AdmittedUnit], 0.001)
 	}
+}
+
+func TestHalfAdmittedFindsTheRateForEachSpeed(t *testing.T) {
+	for _, perCall := range []int{7, 60, 3000} {
+		sample, err := HalfAdmitted(func(interval time.Duration) Loop {
+			share := min(1, float64(perCall)/float64(interval))
+			admittedBy := func(call int) int { return int(float64(call) * share) }
+			return func(first, n int) int { return admittedBy(first+n) - admittedBy(first) }
+		})(0)
+		require.NoError(t, err)
+		assert.InDelta(t, 0.5, sample.Metrics[AdmittedUnit], maxOffHalf)
+	}
+
+	_, err := HalfAdmitted(func(time.Duration) Loop { return func(_, n int) int { return n } })(0)
+	require.ErrorContains(t, err, "claims path=half")
 }
 
 func TestThroughputIsElapsedTimeOverAllCalls(t *testing.T) {

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"math"
 	"testing"
 )
 
@@ -12,7 +13,8 @@ type Path string
 const (
 	Admit   Path = "admit"
 	Refuse  Path = "refuse"
-	Neither Path = "" // the calls decide nothing, so there is no share to report
+	Half    Path = "half" // about half of the calls are admitted
+	Neither Path = ""     // the calls decide nothing, so there is no share to report
 )
 
 // AdmittedUnit is the unit of the share of calls admitted, from 0 to 1.
@@ -22,10 +24,24 @@ const AdmittedUnit = "admitted/op"
 // and a leaky bucket refuses the second of two calls in the same nanosecond.
 const maxOtherShare = 0.01
 
+// maxOffHalf is how far the share admitted may be from one half, on the path Half.
+const maxOffHalf = 0.1
+
+func (p Path) fits(share float64) bool {
+	switch p {
+	case Admit:
+		return share >= 1-maxOtherShare
+	case Half:
+		return math.Abs(share-0.5) <= maxOffHalf
+	default:
+		return share <= maxOtherShare
+	}
+}
+
 // share returns the share admitted, and an error if the calls did not take the path.
 func (p Path) share(admitted, calls int) (float64, error) {
 	share := float64(admitted) / float64(calls)
-	if (p == Admit && share >= 1-maxOtherShare) || (p == Refuse && share <= maxOtherShare) {
+	if p.fits(share) {
 		return share, nil
 	}
 	return share, fmt.Errorf("claims path=%s, but %d of %d calls were admitted", p, admitted, calls)

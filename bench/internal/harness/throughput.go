@@ -16,7 +16,8 @@ type Loop func(first, n int) (admitted int)
 // goroutines end a sample together.
 const batchLength = 100 * time.Microsecond
 
-// leastWarmUp gives the cycle-counter clock time to recalibrate after the gap between two rows.
+// leastWarmUp gives the cycle-counter clock time to recalibrate after the gap between two rows, and a
+// limiter time to turn hot again.
 const leastWarmUp = 2 * time.Millisecond
 
 // Throughput samples a loop on one goroutine for each core. Like b.RunParallel, it reports the

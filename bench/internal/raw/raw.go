@@ -181,6 +181,17 @@ func (w *Workload) Speedup(impl, than string) float64 {
 	return w.Median(than, Time) / w.Median(impl, Time)
 }
 
+// NoLimiter is the control that does a workload's other work, and asks no limiter.
+const NoLimiter = "none"
+
+// Added returns the time that an implementation adds to that of [NoLimiter], with its widest interval.
+// It is clear only if the time is above 0 by more than the noise.
+func (w *Workload) Added(impl string) (added benchmath.Summary, isClear bool) {
+	with, without := w.Summary(impl, Time), w.Summary(NoLimiter, Time)
+	added = benchmath.Summary{Center: with.Center - without.Center, Lo: with.Lo - without.Hi, Hi: with.Hi - without.Lo}
+	return added, added.Center > 0 && w.Differ(impl, NoLimiter, Time)
+}
+
 // A Group says whether an implementation is ours, a baseline, a peer, or a control with no limiter.
 type Group int
 
