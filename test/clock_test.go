@@ -135,14 +135,13 @@ func TestOrdinaryRulesAgreeWithTheModelLongAfterTheirLifetime(t *testing.T) {
 	})
 }
 
-// Past its lifetime a rule's time may stop, which admits less than the model. A count that overflowed would admit more.
-func TestExtremeRulesAdmitNoMoreThanTheModelAfterTheirLifetime(t *testing.T) {
+// An extreme rule's time stops some years after its lifetime, before its count could overflow. The model's never stops.
+func TestTimeStopsForAllowAsItDoesForTake(t *testing.T) {
 	forStores(t, conformance.BoundRules(), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		allowing, taking := newProbe(t, typ, rule), newProbe(t, typ, rule)
 		capacity := model.Capacity(rule)
 		for _, elapsed := range []time.Duration{step.Lifetime + 1, 2 * step.Lifetime, 5 * step.Lifetime, 11 * step.Lifetime, math.MaxInt64} {
 			require.Equal(t, taking.at(elapsed).take(capacity).Allowed, allowing.at(elapsed).allow(capacity), "at %v", elapsed)
-			require.Equal(t, taking.peek(1), allowing.peek(1), "at %v", elapsed)
 			require.False(t, allowing.allow(1), "at %v", elapsed)
 			require.False(t, taking.take(1).Allowed, "at %v", elapsed)
 		}

@@ -73,6 +73,31 @@ func TestASweepKeepsAKeyThatIsNotIdle(t *testing.T) {
 	})
 }
 
+func TestUnderAManualClockARequestSweeps(t *testing.T) {
+	forTypes(t, typesWithKeys, parsedRules("token-bucket 1/s"), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule)
+		busy := p.on(conformance.OtherKey)
+		p.take(1)
+		busy.charge(10_000)
+		busy.at(time.Hour).allow(1)
+		// With the clock back, Stats cannot be what drops the key.
+		assert.Equal(t, sluice.Stats{Keys: 1, DroppedIdle: 1}, p.at(0).Stats())
+	})
+}
+
+func TestARefusedNewKeyEvictsNoOther(t *testing.T) {
+	forTypes(t, []storeType{keyedType}, eachKindAndAll(1, time.Hour), func(t *testing.T, typ storeType, rule sluice.Rule) {
+		p := newProbe(t, typ, rule, sluice.WithMaxKeys(1))
+		p.take(1)
+		p.on("evicts the first").charge(1)
+		before := p.Stats()
+		require.Positive(t, before.DroppedAtCap)
+		require.False(t, p.on("taken").take(1).Allowed)
+		require.False(t, p.on("allowed").allow(1))
+		assert.Equal(t, before, p.Stats())
+	})
+}
+
 func TestAnEvictedKeyGetsNoFreshQuota(t *testing.T) {
 	forTypes(t, []storeType{keyedType}, eachKindAndAll(1, time.Hour), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		p := newProbe(t, typ, rule, sluice.WithMaxKeys(1000))

@@ -80,10 +80,27 @@ func TestChangingTheRuleInALoopLetsNoMoreThroughThanTheFasterOne(t *testing.T) {
 
 func TestAChangeWhileTheClockIsBackGrantsOnlyTheDifference(t *testing.T) {
 	forStores(t, conformance.EachKind(10, time.Minute), func(t *testing.T, typ storeType, rule sluice.Rule) {
-		p := newProbe(t, typ, rule)
-		p.at(time.Hour).take(10)
-		require.NoError(t, p.at(time.Hour-30*time.Second).SetRule(withLimit(rule, 11)))
-		assert.Equal(t, 1, p.at(time.Hour).passes(20))
+		for verb, useAll := range map[string]func(*probe){
+			"Allow":  func(p *probe) { p.allow(10) },
+			"Take":   func(p *probe) { p.take(10) },
+			"Charge": func(p *probe) { p.charge(10) },
+		} {
+			p := newProbe(t, typ, rule)
+			useAll(p.at(time.Hour))
+			require.NoError(t, p.at(time.Hour-30*time.Second).SetRule(withLimit(rule, 11)))
+			assert.Equal(t, 1, p.at(time.Hour).passes(20), verb)
+		}
+	})
+}
+
+func TestAPeekOrARefusalAtALaterTimeDoesNotAffectAChangeOfRule(t *testing.T) {
+	probeStores(t, only(isBucket, conformance.EachKind(10, time.Minute)), func(t *testing.T, p *probe) {
+		p.take(10)
+		p.at(30 * time.Second).peek(1)
+		require.False(t, p.take(10).Allowed)
+		require.False(t, p.allow(10))
+		require.NoError(t, p.at(0).SetRule(sluice.FixedWindow{Limit: 20, Per: time.Minute}))
+		assert.EqualValues(t, 10, p.peek(0).Remaining)
 	})
 }
 
