@@ -35,6 +35,13 @@ func (m *modelledProbe) checkTake(n int64) {
 	require.Equal(m.t, want, m.take(n), "Take(%d) at %v", n, m.clock.Elapsed())
 }
 
+// checkTakePasses compares only Allowed. After a charge at an early time, the durations may be off by as much.
+func (m *modelledProbe) checkTakePasses(n int64) {
+	m.t.Helper()
+	m.exact, _ = m.exact.Take(m.clock.Now(), n)
+	require.True(m.t, m.take(n).Allowed, "Take(%d) at %v", n, m.clock.Elapsed())
+}
+
 // checkRandomCall is checkAllow or checkTake, for 1 or 2 units.
 func (m *modelledProbe) checkRandomCall(random *rand.Rand) {
 	m.t.Helper()
@@ -71,7 +78,7 @@ func checkEarlyReadings(t *testing.T, typ storeType, rule sluice.Rule, check fun
 		if !m.exact.Peek(now, 1).Allowed {
 			continue
 		}
-		m.checkTake(1)
+		m.checkTakePasses(1)
 		if random.IntN(3) == 0 {
 			m.refund(1)
 			m.exact = m.exact.Refund(now, 1)
@@ -100,13 +107,9 @@ func TestGuarantee2AnEarlyClockReadingRefusesNoAllow(t *testing.T) {
 	})
 }
 
-// An admission's other fields may be off by as much as the reading.
 func TestGuarantee2AnEarlyClockReadingRefusesNoTake(t *testing.T) {
 	forStores(t, aloneAndInAlls(conformance.EachKind(4, time.Second)), func(t *testing.T, typ storeType, rule sluice.Rule) {
-		checkEarlyReadings(t, typ, rule, func(m *modelledProbe, n int64) {
-			m.exact, _ = m.exact.Take(m.clock.Now(), n)
-			require.True(t, m.take(n).Allowed, "Take(%d) at %v", n, m.clock.Elapsed())
-		})
+		checkEarlyReadings(t, typ, rule, (*modelledProbe).checkTakePasses)
 	})
 }
 

@@ -63,9 +63,9 @@ func (f *fixture) ruleFor(context.Context, string) (version, error) {
 // expect may be called from any goroutine.
 func (f *fixture) expect(key string, want version) {
 	f.t.Helper()
-	got, err := f.Rule(f.t.Context(), key)
-	assert.NoError(f.t, err)
-	assert.Equal(f.t, &want, got, "the rule of %q", key)
+	if got, err := f.Rule(f.t.Context(), key); assert.NoError(f.t, err) {
+		assert.Equal(f.t, want, *got, "the rule of %q", key)
+	}
 }
 
 func (f *fixture) held() (keys int) {
