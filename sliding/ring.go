@@ -128,16 +128,16 @@ func (w *slidingWindow) appendHead(state []Word, head uint64) bool {
 	if v.count+v.held(kept) > w.limit {
 		kept, saturated = v.exceeding(w.limit-1), saturatedBit
 	}
-	total := w.total(v.entry(0) + v.count)
+	entry := v.headStamp() + w.total(v.entry(0)+v.count)
 	place := v.place(-1)
 	stale := state[place].Load()
 
 	// If the head is unchanged, the reads above were consistent. If a compare-and-swap below fails, another
-	// caller has already written the same value.
+	// caller has already written the same slot and total.
 	if state[0].Load() != head {
 		return false
 	}
-	state[place].CompareAndSwap(stale, v.headBase+total)
+	state[place].CompareAndSwap(stale, entry)
 	version := v.cursor&^(versionUnit-1) + versionUnit
 	state[cursorWord].CompareAndSwap(v.cursor, version|saturated|uint64(kept+1)<<placeBits|uint64(place-ringWord))
 	return true

@@ -6,6 +6,10 @@ package sliding
 // A slot's charges count as made at its last instant. If that were rounded up again at each change of Per or
 // Slots, frequent changes would keep charges from ever expiring. So a ring entry that is built from a history
 // also records its earliness: how long before the slot's last instant its newest charge was made.
+//
+// The head has no room for an earliness. A head that is built from a history is therefore also written, in the form
+// of an entry, to the ceiling word, with the closed bit set so that it is not taken for a ceiling. That copy applies
+// only while it matches the head, and the first charge overwrites it.
 
 import (
 	"slices"
@@ -16,14 +20,32 @@ import (
 
 func (w *slidingWindow) lastInstant(packed uint64) time.Duration { return w.startAfter(packed, 1) - 1 }
 
+// stamp returns the entry, with a total of 0, for a charge made at a time within the horizon.
+func (w *slidingWindow) stamp(at time.Duration) uint64 {
+	base := w.baseAt(at)
+	return base + uint64((w.lastInstant(base)-at)/w.earlinessUnit)*(w.limit+1)
+}
+
+// madeAt is the inverse of stamp, rounded up.
+func (w *slidingWindow) madeAt(entry uint64) time.Duration {
+	_, low := w.split(entry)
+	return w.lastInstant(entry) - time.Duration(w.perModulus.Of(low))*w.earlinessUnit
+}
+
+// headStamp returns the stamp of the head's newest charge.
+func (v *view) headStamp() uint64 {
+	if inherited := v.state[ceilingWord].Load() ^ closed; inherited-v.headBase < v.w.radix && v.w.total(inherited) == v.count {
+		return inherited - v.count
+	}
+	return v.headBase
+}
+
 func (w *slidingWindow) history(state []Word, now time.Duration) history {
 	var v view
 	v.load(w, state, state[0].Load(), w.baseAt(w.horizon.Clamp(now)))
-	h := make(history, 0, v.live+1).add(w.lastInstant(v.headBase), int64(v.count))
+	h := make(history, 0, v.live+1).add(w.madeAt(v.headStamp()), int64(v.count))
 	for age := range v.live {
-		_, low := w.split(v.entry(age))
-		earliness := time.Duration(w.perModulus.Of(low)) * w.earlinessUnit
-		h = h.add(w.lastInstant(v.entry(age))-earliness, int64(v.held(age+1)-v.held(age)))
+		h = h.add(w.madeAt(v.entry(age)), int64(v.held(age+1)-v.held(age)))
 	}
 	return h.newest(int64(w.limit))
 }
@@ -41,13 +63,13 @@ func (w *slidingWindow) restore(state []Word, h history, now time.Duration) {
 		switch base := w.baseAt(at); {
 		case base == head:
 			inHead += uint64(c.n)
+			state[ceilingWord].Init(closed | (w.stamp(at) + inHead))
 		case base+w.span >= head:
 			if entries == 0 || base != lastBase {
 				entries, lastBase = entries+1, base
 			}
 			total += uint64(c.n)
-			earliness := uint64((w.lastInstant(base) - at) / w.earlinessUnit)
-			state[ringWord+entries].Init(base + earliness*(w.limit+1) + total)
+			state[ringWord+entries].Init(w.stamp(at) + total)
 		}
 	}
 	state[0].Init(head + inHead)

@@ -71,7 +71,7 @@ func (w window) withTimesOf(t number, old window, skew Skew) window {
 		if w.kind == sliding && !w.whole(skew.Resolution) && made.less(t) {
 			inherited.expires = w.expiry(made.sub(integer(skew.By)).atMost(t))
 		}
-		if w.kind == sliding && inherited.expires.less(w.expiry(t)) {
+		if w.kind == sliding {
 			inherited.made = &made
 		}
 		if last := len(w.entries) - 1; last >= 0 && !w.entries[last].expires.less(inherited.expires) {

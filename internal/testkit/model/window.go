@@ -109,7 +109,7 @@ func (w window) charge(t number, n int64) meter {
 		w.entries = append(w.entries, entry{expires: current})
 	}
 	newest := &w.entries[len(w.entries)-1]
-	newest.n += min(n, w.limit-newest.n)
+	newest.n, newest.made = newest.n+min(n, w.limit-newest.n), nil
 	if w.kind == log {
 		return w.cutToLimit(t)
 	}
@@ -120,7 +120,9 @@ func (w window) holding(t, used number) meter {
 	if used.equal(zero) {
 		return w
 	}
-	return w.charge(t, used.roundedUp())
+	w, _ = w.charge(t, used.roundedUp()).(window)
+	w.entries[len(w.entries)-1].made = &t
+	return w
 }
 
 // keepNewest keeps the newest units that count at t, up to the limit.
@@ -160,6 +162,9 @@ func (w window) remove(t number, n int64, inReach func(entry) bool) window {
 		if t.less(e.expires) && inReach(e) {
 			w.entries[i].n -= min(n, e.n)
 			n -= min(n, e.n)
+			if e.expires.equal(w.current(t)) {
+				w.entries[i].made = nil
+			}
 		}
 	}
 	return w.withoutEmpty()
