@@ -23,8 +23,7 @@ type Clock struct {
 	earliest    word.Word // the latest time given to NeverBefore
 	lastCharge  word.Word // kept for a manual clock only
 
-	drift    atomic.Int64 // see wall.go
-	maxDrift word.Word
+	wall atomic.Pointer[wallState] // nil until the wall clock has moved against this one
 }
 
 // New returns a clock that reads now, or the default clock if now is nil.

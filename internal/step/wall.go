@@ -12,6 +12,10 @@ const wallCheckPeriod = time.Second
 type WallClock interface {
 	// WallShift returns what to add to the clock's time so that windows of this period start on time again.
 	WallShift(per time.Duration) time.Duration
+
+	// WindowOfLastDrop returns the start of the window in which the store last dropped a key, under this shift.
+	// It is 0 if there has been no drop.
+	WindowOfLastDrop(per, shift time.Duration) time.Duration
 }
 
 // Aligned is an Algorithm whose windows start at fixed wall times, such as midnight.
@@ -26,6 +30,9 @@ type WallTime struct {
 	shift     atomic.Int64
 	checkAt   atomic.Int64
 	changedAt atomic.Int64
+
+	// The time never goes back past floor. A key that was dropped has no state to show what it used before that.
+	floor atomic.Int64
 
 	clock   WallClock
 	per     time.Duration
@@ -59,9 +66,15 @@ func (w *WallTime) At(now time.Duration) time.Duration {
 	now = w.horizon.Clamp(now)
 	if int64(now) >= w.checkAt.Load() {
 		// The shift is stored first, so that whoever sees the new checkAt sees a shift as recent.
-		if shift := int64(w.clock.WallShift(w.per)); w.shift.Load() != shift {
+		shift := w.clock.WallShift(w.per)
+		if old := time.Duration(w.shift.Load()); old != shift {
+			w.floor.Store(max(w.floor.Load(), int64(w.clock.WindowOfLastDrop(w.per, old))))
 			w.changedAt.Store(int64(now))
-			w.shift.Store(shift)
+			w.shift.Store(int64(shift))
+		}
+		// Cached does not know the floor, so it stays off until the time has passed that.
+		if floor := time.Duration(w.floor.Load()); now+shift < floor {
+			return w.horizon.Clamp(floor)
 		}
 		w.checkAt.Store(int64(now + wallCheckPeriod))
 	}
