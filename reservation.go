@@ -18,10 +18,11 @@ type Reservation struct {
 // Reserve charges n units for a request that the caller will delay itself, as x/time/rate's ReserveN does. Most
 // callers want [Limiter.WaitN], which also does the waiting.
 //
-// A bucket books ahead, by up to a year. A window has no debt, so the reservation is OK only if n fits now.
+// A bucket books ahead, by up to a year. A window has no debt, so the reservation is OK only if n fits now, and
+// the window counts it from now.
 func (l *Limiter) Reserve(n int64) *Reservation {
-	r := new(Reservation)
-	if l.waiters.Reserve(&r.held, *l.cell.Load(), n) {
+	r, stamp := new(Reservation), l.cell.Voids().Stamp()
+	if l.waiters.Reserve(&r.held, stamp, *l.cell.Load(), n) {
 		r.limiter = l
 	}
 	return r

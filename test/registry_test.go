@@ -57,7 +57,7 @@ func withRegistry(t *testing.T, db *ruleDatabase, test func(t *testing.T, g *slu
 
 func remainingAfterTake(t *testing.T, g *sluice.Registry, key string) int64 {
 	t.Helper()
-	d, err := g.Take(t.Context(), key, 1)
+	d, err := g.Take(context.Background(), key, 1)
 	assert.NoError(t, err)
 	return d.Remaining
 }
@@ -340,5 +340,64 @@ func TestARefreshedKeyKeepsItsOldRuleToFallBackOn(t *testing.T) {
 		g.Refresh()
 		time.Sleep(30 * time.Second)
 		assert.Zero(t, remainingAfterTake(t, g, "k"))
+	})
+}
+
+func TestAFailingRuleForIsCalledLessAndLessOftenAndDelaysOnlyOneCall(t *testing.T) {
+	admittest.DefaultLog(t)
+	db := &ruleDatabase{rule: daily(10), delay: 50 * ms}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
+		remainingAfterTake(t, g, "k")
+		db.set(nil, errDatabase)
+		time.Sleep(time.Minute)
+		delayed := 0
+		for range 3000 {
+			start := time.Now()
+			if remainingAfterTake(t, g, "k"); time.Since(start) > 0 {
+				delayed++
+			}
+			time.Sleep(100 * ms)
+		}
+		assert.Equal(t, 1, delayed)
+		assert.Equal(t, 1+11, db.lookups, "in five minutes, with pauses that double from a second to the TTL")
+
+		db.set(daily(100), nil)
+		time.Sleep(time.Minute)
+		remainingAfterTake(t, g, "k")
+		time.Sleep(db.delay + ms)
+		assert.EqualValues(t, 89, remainingAfterTake(t, g, "k"))
+	})
+}
+
+func TestALookupOutlivesCallersWhoseDeadlinesAreShorter(t *testing.T) {
+	db := &ruleDatabase{rule: daily(100), delay: 30 * ms}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
+		allowInAHurry := func() (bool, error) {
+			defer time.Sleep(time.Second)
+			ctx, cancel := context.WithTimeout(t.Context(), 10*ms)
+			defer cancel()
+			return g.Allow(ctx, "k")
+		}
+		require.ErrorIs(t, errorOf(allowInAHurry()), context.DeadlineExceeded)
+		assert.True(t, sluice.Must(allowInAHurry()))
+
+		db.set(sluice.Blocked{}, nil)
+		time.Sleep(time.Minute)
+		assert.True(t, sluice.Must(allowInAHurry()), "the old rule answers during the lookup")
+		assert.False(t, sluice.Must(allowInAHurry()))
+	})
+}
+
+func TestALookupThatHangsTimesOutAndIsLogged(t *testing.T) {
+	logged := admittest.DefaultLog(t)
+	db := &ruleDatabase{rule: daily(10)}
+	withRegistry(t, db, func(t *testing.T, g *sluice.Registry) {
+		remainingAfterTake(t, g, "k")
+		db.delay = time.Hour
+		g.Refresh()
+		start := time.Now()
+		assert.EqualValues(t, 8, remainingAfterTake(t, g, "k"))
+		assert.Equal(t, 10*time.Second, time.Since(start))
+		assert.Contains(t, strings.Join(logged.Lines(), "\n"), "deadline exceeded")
 	})
 }

@@ -3,6 +3,7 @@
 package sluice_test
 
 import (
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -30,7 +31,14 @@ func smallRules(limit int64) (rules []sluice.Rule) {
 // timedState is the model, and the latest time at which it was charged.
 type timedState struct {
 	model.State
-	charged time.Duration
+	charged  time.Duration
+	receipts map[int64]model.Receipt // by when each was called for; never changed in place
+}
+
+func (s timedState) equal(other timedState) bool {
+	return s.charged == other.charged && s.Equal(other.State) && maps.EqualFunc(s.receipts, other.receipts, func(a, b model.Receipt) bool {
+		return a.At.Equal(b.At) && a.After.Equal(b.After)
+	})
 }
 
 // apply returns the state after a call at one time, and whether the model gives the call's answer.
@@ -52,13 +60,21 @@ func (s timedState) apply(c scriptedCall, at time.Duration) (next timedState, ag
 		next.State, want.wait = s.Charge(now, c.n)
 	case verbRefund:
 		next.State = s.Refund(now, c.n)
+	case verbReceipt:
+		next.State, want.decision = s.Take(now, c.n)
+		next.receipts = map[int64]model.Receipt{c.called: {At: now, N: c.n, After: next.State}}
+		maps.Copy(next.receipts, s.receipts)
+	case verbSettle:
+		if receipt, ok := s.receipts[c.settles]; ok {
+			next.State = s.Settle(now, receipt, max(receipt.N-c.n, 0))
+		}
 	case verbReset:
-		next = timedState{State: s.Reset()}
+		next.State, next.charged = s.Reset(), 0
 	case verbSetRule:
 		next.State = s.SetRule(now, c.rule)
 	case verbAdvance, verbChurn:
 	}
-	asks := c.verb == verbTake || c.verb == verbAllow || c.verb == verbPeek
+	asks := c.verb == verbTake || c.verb == verbReceipt || c.verb == verbAllow || c.verb == verbPeek
 	if asks && !c.decision.Allowed && at < s.charged {
 		return s, false // a newer state was compared with an older time
 	}
@@ -88,6 +104,14 @@ func candidateTimes(call scriptedCall, history []scriptedCall, swept bool) []tim
 	return slices.Compact(times)
 }
 
+// mayFindItsReceiptVoid reports whether a call is a Settle, and a Reset or a change of rule overlapped it or its charge.
+// Those void receipts at other instants than that at which they take effect, so the Settle may give nothing back.
+func mayFindItsReceiptVoid(call scriptedCall, history []scriptedCall) bool {
+	return call.settles != 0 && slices.ContainsFunc(history, func(other scriptedCall) bool {
+		return (other.verb == verbReset || other.verb == verbSetRule) && other.called < call.returned && other.returned > call.settles
+	})
+}
+
 func linearizable(rule sluice.Rule, history []scriptedCall, swept bool) bool {
 	var operations []porcupine.Operation
 	for _, call := range history {
@@ -101,6 +125,9 @@ func linearizable(rule sluice.Rule, history []scriptedCall, swept bool) bool {
 		Init: func() []any { return []any{timedState{State: model.New(rule)}} },
 		Step: func(state, input, _ any) (states []any) {
 			call := input.(scriptedCall)
+			if mayFindItsReceiptVoid(call, history) {
+				states = append(states, state)
+			}
 			for _, at := range call.readings {
 				if next, agrees := state.(timedState).apply(call, at); agrees {
 					states = append(states, next)
@@ -108,9 +135,7 @@ func linearizable(rule sluice.Rule, history []scriptedCall, swept bool) bool {
 			}
 			return states
 		},
-		Equal: func(a, b any) bool {
-			return a.(timedState).charged == b.(timedState).charged && a.(timedState).Equal(b.(timedState).State)
-		},
+		Equal: func(a, b any) bool { return a.(timedState).equal(b.(timedState)) },
 	}
 	return porcupine.CheckOperations(specification.ToModel(), operations)
 }
@@ -226,7 +251,7 @@ func TestSchedLinearizableAsShardsAreRebuiltAndSwept(t *testing.T) {
 
 // A key that is evicted at the cap may come back having used more than it had, so only the bound holds.
 func TestSchedNeverOverAsKeysAreEvictedAtTheCap(t *testing.T) {
-	forTypes(t, []storeType{keyedType}, append(smallRules(4), parsed("token-bucket 8/s; fixed-window 4/s")), func(t *testing.T, typ storeType, rule sluice.Rule) {
+	forTypes(t, typesWithKeys, append(smallRules(4), parsed("token-bucket 8/s; fixed-window 4/s")), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		dropped := scenario{
 			verbs:   []callVerb{verbTake, verbTake, verbAllow},
 			disturb: func(*rand.Rand) []scriptedCall { return []scriptedCall{{verb: verbChurn, n: 4}} },

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/internal/testkit/model"
 	"github.com/sluice/sluice/internal/testkit/sched"
 	"github.com/sluice/sluice/internal/word"
 )
@@ -34,11 +35,16 @@ func (race parkedRace) run(t *testing.T, typ storeType, rule sluice.Rule) (stall
 		s.perform(race.before...)
 		parking := sched.Parking{Steps: steps}
 		s.run(parking.Pick, append([][]scriptedCall{{race.parked}}, race.others...)...)
+		var stats sluice.Stats
 		if s.Stats != nil {
-			dropped += s.Stats().DroppedIdle
+			stats = s.Stats()
+		}
+		if dropped += stats.DroppedIdle; stats.DroppedAtCap > 0 {
+			// An evicted key may come back having used more than it had, but never less.
+			require.Less(t, s.remaining(), model.Capacity(rule), "parked at step %d:\n%v", steps, s)
 		}
 		s.peekAsSlotsExpire()
-		if !is[sluice.All](rule) {
+		if !is[sluice.All](rule) && stats.DroppedAtCap == 0 {
 			require.True(t, s.linearizable(rule), "parked at step %d:\n%v", steps, s)
 		}
 		if parking.Stalled {

@@ -23,7 +23,7 @@ func TestSchedASweepNeverDropsAnAnswerThatIsJustRenewed(t *testing.T) {
 			return daily(1), nil
 		}, sluice.WithClock(clock.Now)))
 		renew = func() {
-			_, err := g.Rule(t.Context(), "key")
+			_, err := g.Rule(context.Background(), "key")
 			assert.NoError(t, err)
 		}
 		renew()
@@ -66,7 +66,7 @@ func drainedRegistry(t *testing.T) (g *sluice.Registry, wait, upgrade func()) {
 		}
 		return daily(1), nil
 	}, sluice.WithClock(conformance.NewClock(midnight).Now)))
-	wait = func() { assert.NoError(t, g.Wait(t.Context(), "key")) }
+	wait = func() { assert.NoError(t, g.Wait(context.Background(), "key")) }
 	wait()
 	g.Refresh("key")
 	return g, wait, func() {
@@ -86,7 +86,7 @@ func TestSchedARefreshReachesAWaiterWhereverAnothersLookupIs(t *testing.T) {
 	raceAtEachStep(t, func() (lookUp, upgradeAndWait, check func()) {
 		g, wait, upgrade := drainedRegistry(t)
 		return func() {
-				_, err := g.Rule(t.Context(), "key")
+				_, err := g.Rule(context.Background(), "key")
 				assert.NoError(t, err)
 			}, func() {
 				upgrade()

@@ -30,6 +30,8 @@ const (
 	verbPeek    callVerb = "Peek"
 	verbCharge  callVerb = "Charge"
 	verbRefund  callVerb = "Refund"
+	verbReceipt callVerb = "TakeWithReceipt"
+	verbSettle  callVerb = "Settle" // settles the worker's oldest receipt, at n less than it took
 	verbReset   callVerb = "Reset"
 	verbSetRule callVerb = "SetRule"
 	verbAdvance callVerb = "advance" // moves the clock by n nanoseconds
@@ -48,7 +50,14 @@ type scriptedCall struct {
 	readings         []time.Duration
 	decision         sluice.Decision
 	wait             time.Duration
-	noRoom           bool // the store was at its cap, so there was no decision
+	noRoom           bool  // the store was at its cap, so there was no decision
+	settles          int64 // of a Settle: when its TakeWithReceipt was called, or 0 if there was none
+}
+
+// heldReceipt is a receipt that a worker has yet to settle.
+type heldReceipt struct {
+	sluice.Receipt
+	called, n int64
 }
 
 func (c scriptedCall) String() string {
@@ -62,16 +71,17 @@ type runner struct {
 	scheduler sched.Scheduler
 
 	// The scheduler cannot order a worker that blocks, or has just been woken, with the others.
-	mu      sync.Mutex
-	running map[int]*scriptedCall // by worker
-	history []scriptedCall
-	events  int64
-	oneOffs int // only one worker churns
+	mu       sync.Mutex
+	running  map[int]*scriptedCall // by worker
+	history  []scriptedCall
+	receipts map[int][]heldReceipt // by worker
+	events   int64
+	oneOffs  int // only one worker churns
 }
 
 func newRunner(t *testing.T, typ storeType, rule sluice.Rule, opts ...sluice.Option) *runner {
 	t.Helper()
-	s := &runner{running: map[int]*scriptedCall{}}
+	s := &runner{running: map[int]*scriptedCall{}, receipts: map[int][]heldReceipt{}}
 	s.probe = newProbe(t, typ, rule, append(opts, sluice.WithClock(s.readClock))...)
 	return s
 }
@@ -125,6 +135,10 @@ func (s *runner) dispatch(call *scriptedCall) {
 		call.wait = s.charge(call.n)
 	case verbRefund:
 		s.refund(call.n)
+	case verbReceipt:
+		s.takeWithReceipt(call)
+	case verbSettle:
+		s.settleOldest(call)
 	case verbReset:
 		s.reset()
 	case verbSetRule:
@@ -142,6 +156,27 @@ func (s *runner) dispatch(call *scriptedCall) {
 	}
 }
 
+func (s *runner) takeWithReceipt(call *scriptedCall) {
+	decision, receipt, err := sluice.TakeWithReceipt(context.Background(), s.Store, s.key, call.n)
+	s.check(err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if call.decision = decision; decision.Allowed {
+		s.receipts[call.worker] = append(s.receipts[call.worker], heldReceipt{receipt, call.called, call.n})
+	}
+}
+
+func (s *runner) settleOldest(call *scriptedCall) {
+	var oldest heldReceipt
+	s.mu.Lock()
+	if held := s.receipts[call.worker]; len(held) > 0 {
+		oldest, s.receipts[call.worker] = held[0], held[1:]
+	}
+	s.mu.Unlock()
+	call.settles = oldest.called
+	s.settle(oldest.Receipt, max(oldest.n-call.n, 0))
+}
+
 // run performs each script as a worker.
 func (s *runner) run(policy sched.Policy, scripts ...[]scriptedCall) {
 	s.t.Helper()
@@ -152,7 +187,8 @@ func (s *runner) run(policy sched.Policy, scripts ...[]scriptedCall) {
 	require.NoError(s.t, runWorkers(&s.scheduler, policy, workers...), s)
 }
 
-// runWorkers runs the workers with each atomic operation as a step.
+// runWorkers runs the workers with each atomic operation as a step. They must call a Registry with a context that
+// cannot end, or it looks rules up on a goroutine that the scheduler does not know.
 func runWorkers(scheduler *sched.Scheduler, policy sched.Policy, workers ...func()) error {
 	word.SetHook(scheduler.Yield)
 	defer word.SetHook(nil)
@@ -182,7 +218,7 @@ func (s *runner) peekAsSlotsExpire() {
 
 // decide is Take or Peek in a store that may be at its cap.
 func (s *runner) decide(verb func(context.Context, string, int64) (sluice.Decision, error), key string, n int64) (d sluice.Decision, noRoom bool) {
-	d, err := verb(s.t.Context(), key, n)
+	d, err := verb(context.Background(), key, n)
 	if errors.Is(err, sluice.ErrTooManyKeys) {
 		return d, true
 	}

@@ -44,20 +44,25 @@ func (r *Ref) UndoMember(m *Member, n int64, at time.Duration, wanted func(seen 
 // Settle gives back up to units of a charge, as far as that charge still counts. After a change of rule that
 // is not known, so nothing is given back.
 func (r Ref) Settle(receipt *Receipt, units int64) {
-	rule, store, id := receipt.rule, r.Store, r.ID
+	rule, voids, id, stamp := receipt.rule, r.Store.Voids(), r.ID, receipt.Stamp
 	// Checked after the word is loaded, so that a Reset after the check makes the compare-and-swap fail.
-	valid := func(uint64) bool { return store.Voids().Valid(id, receipt.Stamp) }
+	valid := func(uint64) bool { return voids.Valid(id, stamp) }
 	for i := 0; r.Rule == rule && i < len(rule.Members); i++ {
 		m, refund := &rule.Members[i], step.Refund{Units: units, Charged: receipt.n, At: receipt.at[i]}
-		if receipt.scope.skips(m) || r.undoMember(m, refund, valid) != step.Unsure {
-			continue
+		if !receipt.scope.skips(m) && r.undoMember(m, refund, valid) == step.Unsure {
+			r.undoEarlier(m, refund, stamp)
 		}
-		store.Rewrite(id, rule, func(state []word.Word) {
-			if valid(0) {
-				m.Algorithm.(step.EarlierUndoer).UndoEarlier(m.Of(state), rule.Clock.Now(), refund)
-			}
-		})
 	}
+}
+
+// undoEarlier gives back units in one of a window's earlier slots, which can be changed only while the state is moved.
+func (r *Ref) undoEarlier(m *Member, refund step.Refund, stamp uint64) {
+	rule, store, id := r.Rule, r.Store, r.ID
+	store.Rewrite(id, rule, func(state []word.Word) {
+		if store.Voids().Valid(id, stamp) {
+			m.Algorithm.(step.EarlierUndoer).UndoEarlier(m.Of(state), rule.Clock.Now(), refund)
+		}
+	})
 }
 
 // Refund gives back up to n of the newest units on every member.

@@ -31,6 +31,9 @@ func (v *Voids) Stamp() uint64 {
 	return v.count.Load()
 }
 
+// InUse reports whether there may be receipts.
+func (v *Voids) InUse() bool { return v.inUse.Load() }
+
 // Void voids the key's receipts so far.
 func (v *Voids) Void(id ID) {
 	if !v.inUse.Load() {

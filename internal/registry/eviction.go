@@ -1,8 +1,8 @@
 package registry
 
 // At its cap a registry samples a few shards. It drops their idle keys; if those are too few, it evicts the keys
-// that have used least under the sample's most common rule. A flood of invented keys is of one rule, so it evicts
-// its own kind.
+// that have used least under one rule (see victim). A flood of invented keys is of one rule, so it evicts only
+// keys of that rule.
 //
 // An evicted key must not get a fresh quota, and cannot be told from a new one. So the evicted states of a rule are
 // merged into one, which every new key of that rule starts from, until that state is idle.
@@ -27,12 +27,18 @@ var ErrTooManyKeys = errors.New("sluice: too many keys")
 const (
 	slotBytes = 64
 
+	// maxBytes is the default cap. The rest of the default memory is for rebuilds, and for the states of tombstones.
+	maxBytes = sharded.DefaultMaxBytes / 8 * 7
+
 	// keyOverhead is what a key takes beside its text and a wide state: its share of a shard that has just been built.
 	keyOverhead = 128
 
 	// An eviction looks at about this many keys, and frees one in evictOneIn of them.
 	sampleKeys = 256
 	evictOneIn = 8
+
+	// A rule is preferred for eviction only if it has at least one key in this many.
+	commonOneIn = 16
 
 	// maxPrecharged bounds the rules that have an initial state. It is reached only if most keys have their own rule.
 	maxPrecharged = 256
@@ -56,6 +62,7 @@ type capacity struct {
 
 	evicting   sync.Mutex
 	nextSample uint64     // the hash at which the next sample starts; guarded by evicting
+	skipsLeft  int        // how many more keys with no state are served without a sample; guarded by evicting
 	sweeping   sync.Mutex // only its holder locks two shards at once
 }
 
@@ -65,13 +72,23 @@ type precharge struct {
 	state []word.Word
 }
 
-func keyBytes(key string) int64 { return keyOverhead + int64(len(key)) }
+func keyBytes(key string) int64 { return keyOverhead + allocated(len(key)) }
+
+// allocated returns about what Go's allocator takes for an object: whole pages for a large one, and for a small
+// one a size class that is up to an eighth larger.
+func allocated(bytes int) int64 {
+	const maxSmall, page = 32 << 10, 8 << 10
+	if bytes > maxSmall {
+		return int64(bytes+page-1) / page * page
+	}
+	return int64(bytes + bytes/8)
+}
 
 func stateBytes(rule *engine.Compiled) int64 {
 	if rule.Words() == 1 {
 		return 0
 	}
-	return 8 * int64(rule.Words())
+	return allocated(8 * rule.Words())
 }
 
 func (c *capacity) precharges() []precharge {
@@ -105,7 +122,7 @@ func (c *capacity) setPrecharges(remove func(precharge) bool, added ...precharge
 
 // tryAdd counts more keys and bytes, if they fit.
 func (c *capacity) tryAdd(keys, bytes int64) bool {
-	capped, more, most := &c.bytes, bytes, int64(sharded.DefaultMaxBytes)
+	capped, more, most := &c.bytes, bytes, int64(maxBytes)
 	if c.maxKeys > 0 {
 		capped, more, most = &c.keys, keys, c.maxKeys
 	}
@@ -122,17 +139,22 @@ func (c *capacity) tryAdd(keys, bytes int64) bool {
 	return false
 }
 
-// reserve counts more keys and bytes, if there is room or room can be made. A key with no state needs no
-// room in order to be served, so it may only displace idle keys.
-func (g *Registry) reserve(keys, bytes int64, mayEvict bool) bool {
+// reserve counts more keys and bytes for a key of rule, if there is room or room can be made. A new key with no
+// state needs no room in order to be served, so it may only displace idle keys.
+func (g *Registry) reserve(keys, bytes int64, rule *engine.Compiled) bool {
 	c := &g.capacity
 	if c.tryAdd(keys, bytes) {
 		return true
 	}
 	c.evicting.Lock()
 	defer c.evicting.Unlock()
+	mayEvict := keys == 0 || !rule.Stateless
 	for !c.tryAdd(keys, bytes) {
-		if !g.makeRoom(g.clock.Now(), mayEvict) {
+		if !mayEvict && c.skipsLeft > 0 {
+			c.skipsLeft--
+			return false
+		}
+		if !g.makeRoom(g.clock.Now(), rule, mayEvict) {
 			return false
 		}
 	}
@@ -165,15 +187,35 @@ func (g *Registry) takeSample(now time.Duration) sample {
 	return found
 }
 
+// victim returns the rule to evict under, or nil. Eviction costs the rule's new keys a part of their quota. So among the
+// common rules it prefers one whose new keys already pay that, then that of the key which needs the room, and only then
+// the most common.
+func (c *capacity) victim(found sample, newcomer *engine.Compiled) (victim *engine.Compiled) {
+	best := 0
+	for rule, used := range found.used {
+		score, common, precharged := len(used), len(used)*commonOneIn >= found.keys, c.initialState(rule) != nil
+		if common && precharged {
+			score += 2 * found.keys
+		}
+		if common && rule.SameLayout(newcomer) {
+			score += found.keys
+		}
+		if score > best && (precharged || len(c.precharges()) < maxPrecharged) {
+			victim, best = rule, score
+		}
+	}
+	return victim
+}
+
 // makeRoom reports whether it is worth trying again. The caller holds evicting.
-func (g *Registry) makeRoom(now time.Duration, mayEvict bool) bool {
+func (g *Registry) makeRoom(now time.Duration, newcomer *engine.Compiled, mayEvict bool) bool {
 	c, found := &g.capacity, g.takeSample(now)
 	g.expirePrecharges(now)
 	var victim *engine.Compiled
-	for rule, used := range found.used {
-		if mayEvict && len(used) > len(found.used[victim]) && (len(c.precharges()) < maxPrecharged || c.initialState(rule) != nil) {
-			victim = rule
-		}
+	if mayEvict {
+		victim = c.victim(found, newcomer)
+	} else if found.idle*evictOneIn < found.keys {
+		c.skipsLeft = found.keys / evictOneIn // The sample frees little, so its cost is spread over later keys.
 	}
 	wanted, threshold, evictions := found.keys/evictOneIn+1, 0.0, 0
 	if used := found.used[victim]; found.idle*4 < wanted && victim != nil {

@@ -160,16 +160,16 @@ func (g *Registry) Reset(key string) {
 	})
 }
 
-// reset reports false if it must be called again with the key's new slot. A larger state gets a new slot, and the old
-// one is not marked: a charge that is still under way in it began before the reset, and counts as made before it.
+// reset reports false if it must be called again with the key's new slot. Any state that is not cleared in place is
+// marked as moved. Otherwise a charge could still land in it, with a receipt that is valid in the new state.
 func (g *Registry) reset(id engine.ID, at *slot) bool {
-	if at.wide == nil && step.RetryCAS(at.state(), func(seen uint64) bool { return at.inline[0].CompareAndSwap(seen, 0) }) {
+	// A word that is cleared in place may be charged back to the value that a Settle under way has loaded (ABA).
+	if at.wide == nil && !g.voids.InUse() && step.RetryCAS(at.state(), func(seen uint64) bool { return at.inline[0].CompareAndSwap(seen, 0) }) {
 		return true
 	}
-	return g.replace(id, at.rule, at.rule, func(_ []word.Word, old *slot) {
-		if old.wide == nil {
-			old.inline[0].Store(word.Moved)
-		}
+	return g.replace(id, at.rule, at.rule, func(dst []word.Word, old *slot) {
+		old.rule.Move(dst, old.state())
+		clear(dst)
 	})
 }
 
@@ -256,7 +256,7 @@ func (e *ruleEntries) Store(key string, rule *engine.Compiled, expiry rulecache.
 			return nil
 		}
 	}
-	if !g.reserve(1, keyBytes(key)+stateBytes(rule), !rule.Stateless) {
+	if !g.reserve(1, keyBytes(key)+stateBytes(rule), rule) {
 		if rule.Stateless {
 			return nil
 		}
@@ -279,7 +279,7 @@ func (g *Registry) setRule(id engine.ID, from, rule *engine.Compiled) error {
 	}
 	rule = rule.After(from)
 	growth := stateBytes(rule) - stateBytes(from)
-	if !g.reserve(0, growth, true) {
+	if !g.reserve(0, growth, rule) {
 		return fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, rule.Rule)
 	}
 	g.voids.Void(id) // keys share compiled rules, so a receipt would be valid again if the old one came back

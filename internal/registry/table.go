@@ -159,7 +159,7 @@ func (g *Registry) replace(id engine.ID, from, rule *engine.Compiled, fill func(
 		s.Data.freeSlots--
 		s.Data.garbage += stateBytes(from)
 	}
-	if s.Data.garbage > int64(len(s.Data.array))*slotBytes {
+	if s.Data.garbage > int64(len(s.Data.array))*slotBytes/4 {
 		g.rebuild(s.Range, nil, s)
 	} else {
 		s.Unlock()

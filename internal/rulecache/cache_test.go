@@ -50,14 +50,14 @@ func withCache(t *testing.T, maxKeys int, test func(t *testing.T, f *fixture)) {
 	})
 }
 
-func (f *fixture) ruleFor(context.Context, string) (version, error) {
+func (f *fixture) ruleFor(ctx context.Context, _ string) (version, error) {
 	f.lookups.Add(1)
 	current := version(f.current.Load())
 	time.Sleep(f.delay)
 	if f.down.Load() {
 		return 0, errDatabase
 	}
-	return current, nil
+	return current, ctx.Err()
 }
 
 // expect may be called from any goroutine.
@@ -199,5 +199,38 @@ func TestConcurrentCallersShareOneLookup(t *testing.T) {
 		f.expect("k", 0)
 		callers.Wait()
 		assert.EqualValues(t, 2, f.lookups.Load())
+	})
+}
+
+func TestFailedLookupsBackOffAndDelayOnlyTheFirstCaller(t *testing.T) {
+	withCache(t, 0, func(t *testing.T, f *fixture) {
+		f.delay = 50 * time.Millisecond
+		f.expect("k", 0)
+		f.down.Store(true)
+		time.Sleep(ttl)
+		start := time.Now()
+		for range 3000 {
+			f.expect("k", 0)
+			time.Sleep(100 * time.Millisecond)
+		}
+		assert.Equal(t, 5*time.Minute+f.delay, time.Since(start))
+		assert.EqualValues(t, 1+11, f.lookups.Load(), "the pauses double from a second to the TTL")
+	})
+}
+
+func TestALookupOutlivesItsCaller(t *testing.T) {
+	withCache(t, 0, func(t *testing.T, f *fixture) {
+		f.delay = 30 * time.Millisecond
+		f.expect("k", 0)
+		f.current.Store(1)
+		time.Sleep(ttl)
+		for _, want := range []version{0, 1} {
+			ctx, cancel := context.WithTimeout(t.Context(), f.delay/3)
+			got, err := f.Rule(ctx, "k")
+			cancel()
+			require.NoError(t, err)
+			assert.Equal(t, want, *got)
+			time.Sleep(f.delay)
+		}
 	})
 }

@@ -14,6 +14,8 @@ type booking struct {
 	n     int64
 	due   time.Duration
 	words [engine.MaxMembers]bookedWords
+
+	void func() bool // of a reservation: whether a Reset has made it void
 }
 
 // bookedWords is a bucket's word after it was charged, and after that charge was postponed. If one bucket has
@@ -22,6 +24,9 @@ type booking struct {
 type bookedWords struct{ charged, postponed uint64 }
 
 func (b *booking) exists() bool { return b.ref.Rule != nil }
+
+// isVoid must be asked after a word is loaded, so that a later Reset cannot lose the units of others.
+func (b *booking) isVoid() bool { return b.void != nil && b.void() }
 
 // book charges n units on every bucket as of the time start. It fails, having charged nothing, if the rule has
 // changed or the key has been dropped. It also fails if the wait is longer than a bucket's debt can be, since
@@ -97,10 +102,10 @@ func (b *booking) undoIn(r engine.Ref, reserved func() bool) {
 	for i, rule := 0, r.Rule; r.Rule == rule && i < len(rule.Members); i++ {
 		m, words := &rule.Members[i], b.words[i]
 		if m.Bucket != nil && r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
-			return seen != words.postponed || seen == words.charged || state[0].CompareAndSwap(seen, words.charged)
+			return seen != words.postponed || seen == words.charged || b.isVoid() || state[0].CompareAndSwap(seen, words.charged)
 		}) {
 			r.UndoMember(m, b.n, b.due, func(seen uint64) bool {
-				return seen <= words.charged || m.Bucket.DebtFreeAt(seen) <= rule.Clock.Now() || !reserved()
+				return !b.isVoid() && (seen <= words.charged || m.Bucket.DebtFreeAt(seen) <= rule.Clock.Now() || !reserved())
 			})
 		}
 	}

@@ -15,9 +15,11 @@ type Reservation struct {
 
 // Reserve books n units on the buckets and takes them from the windows. It reports false, having charged
 // nothing, if a window has no room now, or if the wait would be longer than a bucket's debt can be.
-func (w *Queues[K]) Reserve(res *Reservation, r engine.Ref, n int64) (ok bool) {
+//
+// The stamp must be from before r was loaded, or a charge on a state that a Reset has replaced would count as valid.
+func (w *Queues[K]) Reserve(res *Reservation, stamp uint64, r engine.Ref, n int64) (ok bool) {
 	w.reserved.Store(true)
-	res.windows.Stamp = r.Store.Voids().Stamp()
+	res.windows.Stamp = stamp
 	for ; ; r.Follow() {
 		if n <= 0 || n > r.Rule.Capacity {
 			return n == 0
@@ -28,7 +30,7 @@ func (w *Queues[K]) Reserve(res *Reservation, r engine.Ref, n int64) (ok bool) {
 			continue
 		}
 		r.RecallLeases(r.State)
-		if windows.Refused || res.booking.book(r, n, snap.Now) != 0 {
+		if windows.Refused || w.bookAlone(&res.booking, r, n, snap.Now) != 0 {
 			return false
 		}
 		if res.booking.exists() && r.ChargeEach(&windows, &snap, n, step.Take, engine.WindowsOnly, &res.windows) && !windows.Refused {
@@ -36,6 +38,16 @@ func (w *Queues[K]) Reserve(res *Reservation, r engine.Ref, n int64) (ok bool) {
 		}
 		res.booking.cancel(w.reserved.Load)
 	}
+}
+
+// bookAlone is book, with other bookings shut out if there are several buckets. Two that overlapped could get
+// their places in a different order on each bucket, and so be due too close together.
+func (w *Queues[K]) bookAlone(b *booking, r engine.Ref, n int64, start time.Duration) (tooLong time.Duration) {
+	if r.Rule.Buckets() > 1 {
+		w.RuleLock.Lock()
+		defer w.RuleLock.Unlock()
+	}
+	return b.book(r, n, start)
 }
 
 // Delay returns how long it is until the reservation is due.
@@ -49,7 +61,9 @@ func (res *Reservation) Delay() time.Duration {
 // Cancel gives back the part of a reservation that still counts. Call it at most once.
 func (w *Queues[K]) Cancel(key K, res *Reservation) {
 	b := res.booking
-	if r := b.ref; b.exists() && r.Store.Voids().Valid(r.ID, res.windows.Stamp) && r.Follow() {
+	if r := b.ref; b.exists() && r.Follow() {
+		voids, id := r.Store.Voids(), r.ID
+		b.void = func() bool { return !voids.Valid(id, res.windows.Stamp) }
 		r.Settle(&res.windows, b.n)
 		b.cancel(w.reserved.Load)
 		w.Find(key).Wake()
