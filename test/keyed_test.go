@@ -305,10 +305,13 @@ func TestARuleWithALargerStateStaysWithinTheDefaultMemory(t *testing.T) {
 		keyed.Allow(key)
 	}
 	keyed.AllowN(7, 9)
-	require.NoError(t, keyed.SetRule(sluice.SlidingLog{Limit: 100_000, Per: time.Hour}))
-	assert.LessOrEqual(t, keyed.Len()*8*100_000, 256<<20)
-	assert.EqualValues(t, 100_000-10, keyed.Peek(7, 0).Remaining)
+	require.ErrorIs(t, keyed.SetRule(sluice.SlidingLog{Limit: 100_000, Per: time.Hour}), sluice.ErrInvalidRule, "too few keys would fit")
+
+	const limit = 10_000
+	require.NoError(t, keyed.SetRule(sluice.SlidingLog{Limit: limit, Per: time.Hour}))
+	assert.LessOrEqual(t, keyed.Len()*8*limit, 256<<20)
+	assert.EqualValues(t, limit-10, keyed.Peek(7, 0).Remaining)
 	for key := range 100 {
-		assert.Less(t, keyed.Peek(key, 0).Remaining, int64(100_000), "an evicted key got a fresh quota")
+		assert.Less(t, keyed.Peek(key, 0).Remaining, int64(limit), "an evicted key got a fresh quota")
 	}
 }

@@ -33,7 +33,7 @@ func TestALoweredLogKeepsItsHistory(t *testing.T) {
 		}
 		lower := sluice.SlidingLog{Limit: 5, Per: time.Minute}
 		require.NoError(t, p.at(10*time.Second).SetRule(lower))
-		assert.Equal(t, sluice.Decision{RetryAfter: 55 * time.Second, ResetAfter: 59 * time.Second, Rule: lower}, p.take(1))
+		assert.Equal(t, sluice.Decision{RetryAfter: 55 * time.Second, ResetAfter: 59 * time.Second, MoreAfter: 55 * time.Second, Rule: lower}, p.take(1))
 	})
 }
 
