@@ -61,21 +61,21 @@ func ExampleRegistry_eachPlan() {
 	// false 0
 }
 
-func ExampleKeyed_failedLogins() {
-	failures := sluice.Must(sluice.NewKeyed[string](sluice.SlidingLog{Limit: 2, Per: 15 * time.Minute}))
-	login := func(account string, passwordIsRight func() bool) string {
-		if !failures.Allow(account) {
-			return "locked"
+func ExampleTakeWithReceipt_failedLogins() {
+	failures := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingLog{Limit: 2, Per: 15 * time.Minute})))
+	login := func(ctx context.Context, account string, passwordIsRight func() bool) (string, error) {
+		d, attempt, err := sluice.TakeWithReceipt(ctx, failures, account, 1)
+		if err != nil || !d.Allowed {
+			return "locked", err
 		}
 		if !passwordIsRight() {
-			return "wrong"
+			return "wrong", nil
 		}
-		failures.Refund(account, 1)
-		return "welcome"
+		return "welcome", attempt.Settle(ctx, 0)
 	}
 
 	for _, right := range []bool{true, false, true, false, true} {
-		fmt.Println(login("account", func() bool { return right }))
+		fmt.Println(sluice.Must(login(context.Background(), "account", func() bool { return right })))
 	}
 	// Output:
 	// welcome
@@ -85,23 +85,20 @@ func ExampleKeyed_failedLogins() {
 	// locked
 }
 
-func ExampleKeyed_llmTokens() {
-	budget := sluice.Must(sluice.NewKeyed[string](sluice.TokenBucket{Limit: 10_000, Per: 24 * time.Hour}))
-	complete := func(customer string, estimate int64, generate func() (used int64)) bool {
-		if !budget.AllowN(customer, estimate) {
-			return false
+func ExampleTakeWithReceipt_llmTokens() {
+	budget := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.TokenBucket{Limit: 10_000, Per: 24 * time.Hour})))
+	complete := func(ctx context.Context, customer string, estimate int64, generate func() (used int64)) (served bool, err error) {
+		d, receipt, err := sluice.TakeWithReceipt(ctx, budget, customer, estimate)
+		if err != nil || !d.Allowed {
+			return false, err
 		}
-		if used := generate(); used > estimate {
-			budget.Charge(customer, used-estimate) // may run into debt
-		} else {
-			budget.Refund(customer, estimate-used)
-		}
-		return true
+		return true, receipt.Settle(ctx, generate())
 	}
 
+	ctx := context.Background()
 	for _, used := range []int64{300, 12_000, 300} {
-		served := complete("customer", 1000, func() int64 { return used })
-		fmt.Println(served, budget.Peek("customer", 1).Remaining)
+		served := sluice.Must(complete(ctx, "customer", 1000, func() int64 { return used }))
+		fmt.Println(served, sluice.Must(budget.Peek(ctx, "customer", 1)).Remaining)
 	}
 	// Output:
 	// true 9700

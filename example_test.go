@@ -37,17 +37,34 @@ func ExampleLimiter_Wait() {
 	// job 2
 }
 
-// Charge books ahead, as x/time/rate's Reserve does.
+func ExampleLimiter_Reserve() {
+	limiter := sluice.Must(sluice.New(sluice.TokenBucket{Limit: 1, Per: time.Minute}))
+	book := func(patience time.Duration) (delay time.Duration, ok bool) {
+		r := limiter.Reserve(1)
+		if !r.OK() || r.Delay() > patience {
+			r.Cancel()
+			return 0, false
+		}
+		return r.Delay(), true
+	}
+
+	for _, patience := range []time.Duration{0, time.Second, time.Hour, time.Hour} {
+		delay, ok := book(patience)
+		fmt.Println(delay.Round(time.Minute), ok)
+	}
+	// Output:
+	// 0s true
+	// 0s false
+	// 1m0s true
+	// 2m0s true
+}
+
+// Charge records work that has already been done, even if that puts a bucket in debt.
 func ExampleLimiter_Charge() {
 	limiter := sluice.Must(sluice.New(sluice.TokenBucket{Limit: 10, Per: time.Minute}))
-	wait := limiter.Charge(30)
-	fmt.Println("go in", wait.Round(time.Minute))
-
-	limiter.Refund(30) // on second thoughts
-	fmt.Println(limiter.AllowN(10))
-	// Output:
-	// go in 2m0s
-	// true
+	limiter.Charge(29)
+	fmt.Println("retry in", limiter.Take(1).RetryAfter.Round(time.Minute))
+	// Output: retry in 2m0s
 }
 
 func ExampleLimiter_SetRule() {

@@ -29,7 +29,7 @@ func readAll(t *testing.T, patterns ...string) (text string) {
 
 func TestTheManualsCodeIsTested(t *testing.T) {
 	tests := readAll(t, "*_test.go", "../*_test.go")
-	manual := readAll(t, "../docs/keys.md", "../docs/waiting.md", "../docs/testing.md")
+	manual := readAll(t, "../docs/keys.md", "../docs/waiting.md", "../docs/testing.md", "../docs/migrating.md")
 	blocks := regexp.MustCompile("```go (.*?) ```").FindAllStringSubmatch(manual, -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
