@@ -5,6 +5,7 @@ package sluice_test
 import (
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -80,6 +81,9 @@ func TestSchedAReceiptThatRacesAResetGivesBackNoLaterCharge(t *testing.T) {
 		raceAtEachStep(t, func() (take, reset, check func()) {
 			p := newProbe(t, typ, rule)
 			p.take(1)
+			for i := range 20 { // so that the shard has slots to spare, and the Reset does not rebuild it
+				p.on(strconv.Itoa(i)).take(1)
+			}
 			var receipt sluice.Receipt
 			return func() { receipt = p.receipt(2) }, p.reset, func() {
 				p.take(2)
