@@ -14,10 +14,13 @@ const maxVoids = 1 << 15
 // Each void gets the next number, and a receipt is stamped with the latest number at its charge. Only the
 // recent voids are remembered, and a receipt older than those counts as void. The zero value is ready for use.
 type Voids struct {
-	inUse atomic.Bool // a stamp has been given out
-	count atomic.Uint64
+	inUse  atomic.Bool // a stamp has been given out
+	count  atomic.Uint64
+	resets atomic.Int64 // under way
 
 	mu            sync.Mutex
+	resetting     map[ID]int // the resets under way, but for any that began before the first stamp
+	listed        int64      // the sum of resetting
 	recent, older map[ID]uint64
 	recentFrom    uint64 // the count when recent was started
 	olderFrom     uint64
@@ -48,20 +51,41 @@ func (v *Voids) Void(id ID) {
 	v.recent[id] = v.count.Add(1)
 }
 
-// Around voids the key's receipts both before and after reset. The first stops a Settle that runs during the
-// reset; the second covers a charge that was made during it.
+// Around calls reset, and voids the key's receipts up to its end. No receipt of the key is valid meanwhile, since one
+// from just before the state is replaced could otherwise be settled just after.
 func (v *Voids) Around(id ID, reset func()) {
-	v.Void(id)
+	if v.inUse.Load() {
+		v.list(id, 1)
+		defer v.list(id, -1)
+	} else {
+		v.resets.Add(1)
+		defer v.resets.Add(-1)
+	}
 	reset()
 	v.Void(id)
 }
 
+func (v *Voids) list(id ID, change int) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.resetting == nil {
+		v.resetting = map[ID]int{}
+	}
+	if v.resetting[id] += change; v.resetting[id] == 0 {
+		delete(v.resetting, id)
+	}
+	v.listed += int64(change)
+	v.resets.Add(int64(change))
+}
+
 // Valid reports whether a receipt with this stamp has not been voided.
 func (v *Voids) Valid(id ID, stamp uint64) bool {
-	if v.count.Load() == stamp {
+	// A reset raises the count before it stops being under way, so these loads are in the opposite order.
+	if v.resets.Load() == 0 && v.count.Load() == stamp {
 		return true
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return max(v.olderFrom, v.older[id], v.recent[id]) <= stamp
+	mayBeResetting := v.resetting[id] > 0 || v.resets.Load() > v.listed
+	return !mayBeResetting && max(v.olderFrom, v.older[id], v.recent[id]) <= stamp
 }

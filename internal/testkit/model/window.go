@@ -186,5 +186,10 @@ func (w window) whole(resolution time.Duration) bool {
 
 func (w window) equal(other meter) bool {
 	o, _ := other.(window)
-	return slices.EqualFunc(w.entries, o.entries, func(a, b entry) bool { return a.n == b.n && a.expires.equal(b.expires) })
+	return slices.EqualFunc(w.entries, o.entries, entry.equal)
+}
+
+func (e entry) equal(other entry) bool {
+	sameMade := e.made == other.made || e.made != nil && other.made != nil && e.made.equal(*other.made)
+	return e.n == other.n && e.expires.equal(other.expires) && sameMade
 }
