@@ -17,7 +17,7 @@ define newline
 endef
 each = $(foreach module,$(2),cd $(module) && $(1)$(newline))
 
-.PHONY: test race vet tidy-check linter lint fuzz soak bench results release
+.PHONY: test race vet tidy-check linter lint fuzz soak bench results timing release
 
 # Go's test cache does not notice changes outside a module, and some tests read the docs or other modules: hence -count=1.
 test:
@@ -59,7 +59,7 @@ fuzz:
 soak:
 	cd bench && go test -v -timeout 0 ./soak -soak $(SOAK)
 
-bench results:
+bench results timing:
 	@$(MAKE) --no-print-directory -C bench $@
 
 # make puts a VERSION from its command line into the environment.

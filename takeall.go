@@ -1,11 +1,13 @@
 package sluice
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/sluice/sluice/internal/step"
 )
@@ -31,6 +33,9 @@ type Result struct {
 //
 // It peeks before it takes, so a refused caller does not touch the quota that it shares with others.
 // If a race or an error stops it midway, it gives back the claims that it took.
+//
+// If a store [IsRemote], the peeks are made at the same time, and then the takes. So any number of claims takes
+// two round trips.
 func TakeAll(ctx context.Context, claims ...Claim) (Decision, error) {
 	if len(claims) == 1 && claims[0].Store != nil {
 		return claims[0].Store.Take(ctx, claims[0].Key, claims[0].N)
@@ -48,31 +53,47 @@ func TakeEach(ctx context.Context, claims []Claim, results []Result) (Decision, 
 	if len(claims) == 0 {
 		return Decision{Allowed: true, Remaining: math.MaxInt64, Rule: Unlimited{}}, nil
 	}
-	var few [4]Decision
-	peeked, err := peekAll(ctx, claims, few[:0])
-	if err != nil {
-		return Decision{}, err
+	if i := slices.IndexFunc(claims, func(c Claim) bool { return c.Store == nil }); i >= 0 {
+		return Decision{}, fmt.Errorf("sluice: TakeAll: claim %d has a nil Store", i)
 	}
+	clear(results)
+	together := len(claims) > 1 && slices.ContainsFunc(claims, func(c Claim) bool { return IsRemote(c.Store) })
+	if len(claims) > 1 { // A single claim needs no peek.
+		if err := forClaims(ctx, claims, results, 0, len(claims), together, peekClaim); err != nil {
+			return Decision{}, err
+		}
+	}
+	var few [4]Decision
+	peeked := few[:0]
 	for i := range results {
-		results[i] = Result{Decision: peeked[i]}
+		peeked = append(peeked, results[i].Decision)
 	}
 
 	// The tightest claim goes first. If it is going to refuse, no other is charged, and its store still
 	// sees a real refusal, which it may count or cache.
-	first := tallyOf(results).Tightest
-	for offset := range claims {
-		i := (first + offset) % len(claims)
-		claim, result := &claims[i], &results[i]
-		if result.Decision, result.Receipt, err = TakeWithReceipt(ctx, claim.Store, claim.Key, claim.N); err == nil && result.Decision.Allowed {
+	tally := tallyOf(results)
+	for taken := 0; taken < len(claims); {
+		count := 1
+		if together && (taken > 0 || !tally.Refused) {
+			count = len(claims) - taken
+		}
+		err := forClaims(ctx, claims, results, tally.Tightest+taken, count, count > 1, takeClaim)
+		refused := false
+		for ; count > 0; count, taken = count-1, taken+1 {
+			if i := (tally.Tightest + taken) % len(claims); !results[i].Decision.Allowed {
+				refused, peeked[i] = true, results[i].Decision
+			}
+		}
+		if err == nil && !refused {
 			continue
 		}
-		peeked[i] = result.Decision
-		var undoErr error
-		for j := range results {
-			undoErr = errors.Join(undoErr, results[j].Receipt.Settle(ctx, 0))
-			results[j] = Result{Decision: peeked[j]}
-		}
+
 		// A refusal stands even if giving back fails: a charge that is left behind only admits less.
+		var undoErr error
+		for i := range results {
+			undoErr = errors.Join(undoErr, results[i].Receipt.Settle(ctx, 0))
+			results[i] = Result{Decision: peeked[i]}
+		}
 		if err != nil && undoErr != nil {
 			err = errors.Join(err, undoErr)
 		}
@@ -84,22 +105,60 @@ func TakeEach(ctx context.Context, claims []Claim, results []Result) (Decision, 
 	return combine(results), nil
 }
 
-// peekAll appends a Decision for each claim. A single claim needs no peek, and gets a placeholder.
-func peekAll(ctx context.Context, claims []Claim, peeked []Decision) ([]Decision, error) {
-	if i := slices.IndexFunc(claims, func(c Claim) bool { return c.Store == nil }); i >= 0 {
-		return nil, fmt.Errorf("sluice: TakeAll: claim %d has a nil Store", i)
+// IsRemote reports whether a store's calls cross the network. Such a store says so by a method Remote() bool,
+// which a store that wraps another should forward.
+func IsRemote(store Store) bool {
+	remote, ok := store.(interface{ Remote() bool })
+	return ok && remote.Remote()
+}
+
+type claimVerb bool
+
+const (
+	peekClaim claimVerb = false
+	takeClaim claimVerb = true
+)
+
+func (c *Claim) do(ctx context.Context, verb claimVerb, result *Result) (err error) {
+	if verb == takeClaim {
+		result.Decision, result.Receipt, err = TakeWithReceipt(ctx, c.Store, c.Key, c.N)
+	} else {
+		result.Decision, err = c.Store.Peek(ctx, c.Key, c.N)
 	}
-	if len(claims) == 1 {
-		return append(peeked, Decision{}), nil
-	}
-	for _, claim := range claims {
-		decision, err := claim.Store.Peek(ctx, claim.Key, claim.N)
-		if err != nil {
-			return nil, err
+	return err
+}
+
+// forClaims peeks at or takes count claims from the first on, wrapping round, and returns the first error.
+func forClaims(ctx context.Context, claims []Claim, results []Result, first, count int, together bool, verb claimVerb) (err error) {
+	if !together {
+		for i := first; i < first+count && err == nil; i++ {
+			err = claims[i%len(claims)].do(ctx, verb, &results[i%len(claims)])
 		}
-		peeked = append(peeked, decision)
+		return err
 	}
-	return peeked, nil
+
+	// The goroutines get copies, which keeps the caller's slices off the heap.
+	outcomes := make([]struct {
+		result   Result
+		err      error
+		panicked any
+	}, count)
+	var calls sync.WaitGroup
+	for i := range outcomes {
+		claim, outcome := claims[(first+i)%len(claims)], &outcomes[i]
+		calls.Go(func() {
+			defer func() { outcome.panicked = recover() }()
+			outcome.err = claim.do(ctx, verb, &outcome.result)
+		})
+	}
+	calls.Wait()
+	for i, outcome := range outcomes {
+		if outcome.panicked != nil {
+			panic(outcome.panicked) // where the caller, such as net/http, can recover from it
+		}
+		results[(first+i)%len(claims)], err = outcome.result, cmp.Or(err, outcome.err)
+	}
+	return err
 }
 
 func tallyOf(results []Result) (t step.Tally) {

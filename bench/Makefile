@@ -9,7 +9,7 @@ export BENCH
 
 MEASURE = go run ./cmd/measure -count $(COUNT) -scale $(SCALE)
 
-.PHONY: bench results page targets
+.PHONY: bench results timing page targets
 
 # The quick rows, with benchstat's main tables and a summary. It writes only to out/.
 bench:
@@ -21,6 +21,10 @@ results:
 	@mkdir -p out
 	$(MEASURE) -bench . -command "make results" -out out/results.txt > out/results-benchstat.txt
 	go run ./cmd/report -raw out/results.txt -dir ../results
+
+# The checks that bound wall-clock time or rate.
+timing:
+	go test -count=1 -v ./redis -timing
 
 # The page and its charts again, from the raw file in ../results.
 page:

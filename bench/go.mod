@@ -72,6 +72,7 @@ require (
 	github.com/sluice/sluice/grpclimit v0.0.0-00010101000000-000000000000
 	github.com/sluice/sluice/promlimit v0.0.0-00010101000000-000000000000
 	github.com/sluice/sluice/redislimit v0.0.0-00010101000000-000000000000
+	github.com/sluice/sluice/redislimit/goredis v0.0.0-00010101000000-000000000000
 	github.com/twitchyliquid64/golang-asm v0.15.1 // indirect
 	github.com/ugorji/go/codec v1.3.1 // indirect
 	github.com/valkey-io/valkey-go v1.0.80
@@ -102,3 +103,5 @@ replace github.com/sluice/sluice/redislimit => ../redislimit
 replace github.com/sluice/sluice/grpclimit => ../grpclimit
 
 replace github.com/sluice/sluice/promlimit => ../promlimit
+
+replace github.com/sluice/sluice/redislimit/goredis => ../redislimit/goredis

@@ -83,6 +83,9 @@ func (s *Store) TakeWithReceipt(ctx context.Context, key string, n int64) (sluic
 // the store would allow a request, but only with too long a Delay.
 func (s *Store) CountRefusal() { s.refused.Inc() }
 
+// Remote forwards [sluice.IsRemote].
+func (s *Store) Remote() bool { return sluice.IsRemote(s.inner) }
+
 // Peek does not count as a decision, so [sluice.TakeAll], which peeks first, counts only once.
 func (s *Store) Peek(ctx context.Context, key string, n int64) (sluice.Decision, error) {
 	c := s.begin(ctx)

@@ -27,7 +27,7 @@ func hasWindow(rule sluice.Rule) bool {
 func TestConformance(t *testing.T) {
 	client := newClient(t, redistest.Start(t))
 	conformance.Run(t, conformance.Config{
-		Resolution: time.Microsecond, Tolerance: time.Microsecond, LacksMoreAfter: true, ConvertsOnWrite: true, Timelines: 25,
+		Resolution: time.Microsecond, Tolerance: time.Microsecond, Receipts: true, ConvertsOnWrite: true, Timelines: 25,
 		New: func(rule sluice.Rule, clock *conformance.Clock) (conformance.Subject, error) {
 			l, err := redislimit.New(client, freshName(), rule, strict(redislimit.WithClock(clock.Now))...)
 			if err != nil {
@@ -58,13 +58,13 @@ func TestEveryStatefulKindIsServed(t *testing.T) {
 		}
 		rule := spec.Spec{Kind: kind, Limit: 3, Per: time.Hour}.Rule().(sluice.Rule)
 		assert.Equal(t, 3, passes(t, open(t, server.URL(), kind.Name, rule, strict(frozen)...), "k", 5), kind.Name)
-		assert.Equal(t, kind.Code, server.Text("GET", "sluice:"+kind.Name+":k")[2], kind.Name)
+		assert.Equal(t, kind.Code, server.Text("GET", redislimit.RedisKey(kind.Name, "k"))[2], kind.Name)
 	}
 }
 
 // ceiled is the model's Decision on a clock that ticks in microseconds.
 func ceiled(d sluice.Decision) sluice.Decision {
-	for _, field := range []*time.Duration{&d.Delay, &d.RetryAfter, &d.ResetAfter} {
+	for _, field := range []*time.Duration{&d.Delay, &d.RetryAfter, &d.ResetAfter, &d.MoreAfter} {
 		if *field != sluice.Never {
 			*field = (*field + time.Microsecond - 1).Truncate(time.Microsecond)
 		}
@@ -87,7 +87,6 @@ func compareWithModel(t *rapid.T, l *redislimit.Limiter, clock *conformance.Cloc
 		got, undo, err := l.TakeWithReceipt(t.Context(), "k", n)
 		require.NoError(t, err)
 		after, want := state.Take(now, n)
-		want.MoreAfter = 0
 		want.Rule = got.Rule // members that tie to the microsecond may not tie to the nanosecond
 		require.Equal(t, ceiled(want), got)
 		if state = after; verb == 14 && got.Allowed {

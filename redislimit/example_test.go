@@ -13,10 +13,7 @@ import (
 )
 
 func Example() {
-	limiter, err := redislimit.Open(os.Getenv("REDIS_URL"), "api",
-		sluice.TokenBucket{Limit: 100, Per: time.Second, Burst: 200},
-		redislimit.WithFallbackShare(4), // while Redis is down, each of 4 machines admits a quarter
-	)
+	limiter, err := redislimit.Open(os.Getenv("REDIS_URL"), "api", sluice.TokenBucket{Limit: 100, Per: time.Second, Burst: 200})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -33,7 +30,7 @@ func ExampleOpenRegistry() {
 		}
 		return sluice.PerSecond(1, 10), nil
 	}
-	registry, err := redislimit.OpenRegistry(os.Getenv("REDIS_URL"), "plans", ruleFor, redislimit.WithFallbackShare(4))
+	registry, err := redislimit.OpenRegistry(os.Getenv("REDIS_URL"), "plans", ruleFor)
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -24,3 +24,15 @@ func (l *Limiter) SkewLocalClock(by time.Duration) {
 	l.clock = clock.New(func() time.Time { return time.Now().Add(skew) })
 	skew = by
 }
+
+// RedisKey returns the name in Redis of a limiter's key.
+func RedisKey(name, key string) string {
+	return (&store{prefix: keyPrefix(name)}).callOn(keyID(key)).Key
+}
+
+// FallbackKeys returns how many keys the fallback knows.
+func (l *Limiter) FallbackKeys() int {
+	l.fallback.mu.Lock()
+	defer l.fallback.mu.Unlock()
+	return len(l.fallback.records)
+}

@@ -22,8 +22,8 @@ type lease struct {
 	received time.Duration
 
 	// The bucket's state after the grant.
-	remaining  int64
-	resetAfter time.Duration
+	remaining             int64
+	resetAfter, moreAfter time.Duration
 
 	_    [64]byte // the fields above stay in every core's cache while left moves between them
 	left atomic.Int64

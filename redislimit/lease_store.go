@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"context"
 	"strings"
 	"time"
 
@@ -32,7 +33,7 @@ func (s *store) fromLease(c *call, now time.Duration, d *sluice.Decision) bool {
 	}
 	if ok {
 		// Other machines have gone on taking, so the bucket is not credited with the time since the grant.
-		d.Allowed, d.Remaining, d.ResetAfter, d.Rule = true, l.remaining+left, l.resetAfter, c.rule.Smallest
+		d.Allowed, d.Remaining, d.ResetAfter, d.MoreAfter, d.Rule = true, l.remaining+left, l.resetAfter, l.moreAfter, c.rule.Smallest
 		c.reply, c.lease = l.charge.reply, l
 	}
 	return ok
@@ -60,8 +61,8 @@ func (s *store) endRenewal(k *leasedKey, c *call, reply script.Reply) int64 {
 		return 0
 	}
 	d := c.rule.Decide(&script.Request{}, reply, true)
-	l := &lease{charge: *c, granted: (reply.Copies() - 1) * c.N, received: s.clock.Now(), remaining: d.Remaining, resetAfter: d.ResetAfter}
-	l.charge.id, l.charge.reply = strings.Clone(c.id), reply
+	l := &lease{charge: *c, granted: (reply.Copies() - 1) * c.N, received: s.clock.Now(), remaining: d.Remaining, resetAfter: d.ResetAfter, moreAfter: d.MoreAfter}
+	l.charge.id, l.charge.reply, l.charge.sent = strings.Clone(c.id), reply, conn.Pending{}
 	l.left.Store(l.granted)
 	k.publish(l)
 	time.AfterFunc(leaseTerm, func() {
@@ -79,7 +80,10 @@ func (s *store) returnUnspent(l *lease, units int64) conn.Pending {
 	if units == 0 || l.charge.rule.RefillTime(units) < (now-l.received).Truncate(time.Microsecond) {
 		return conn.Pending{}
 	}
-	return s.send(l.charge.undo(units), now)
+	undo := l.charge.undo(units)
+	undo.Took = units
+	s.send(context.Background(), undo, now)
+	return undo.sent
 }
 
 // returnLeases closes every lease, and waits until the unspent units are back.

@@ -5,13 +5,12 @@
 // decision is one atomic script call on the server's clock, so the machines' own clocks do not matter.
 // It costs a round trip, unless a cached refusal or a lease ([WithLeases]) answers it.
 //
-// A call waits for Redis for at most its timeout. While Redis is unavailable a [FailurePolicy] answers,
-// by default from local memory, and the limiter returns to Redis by itself.
+// Once Redis has been silent for the timeout, a [FailurePolicy] answers until it is back. By default each
+// machine goes on from what it last heard of each key, with its share of the rule.
 package redislimit
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -19,7 +18,6 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/redislimit/internal/conn"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
@@ -29,51 +27,39 @@ type Limiter struct {
 	*store
 
 	rule     atomic.Pointer[script.Rule]
-	changing sync.Mutex            // held by SetRule
-	keyed    *sluice.Keyed[string] // the fallback
+	changing sync.Mutex // held by SetRule
 }
 
 var _ sluice.ReceiptStore = (*Limiter)(nil)
 
-// New returns a Limiter on the caller's client, which it may share. It does not call Redis.
-//
-// The client's ConnLifetime must be 0, as it is by default: with it set, the client can send a
-// charge twice.
+// New returns a Limiter on the caller's client, which it may share. See [Valkey].
 func New(client valkey.Client, name string, rule sluice.Rule, opts ...Option) (*Limiter, error) {
-	return newLimiter(borrow(client), name, rule, opts)
+	c, err := NewConnection(Valkey(client), opts...)
+	if err != nil {
+		return nil, err
+	}
+	defer c.Close()
+	return c.New(name, rule)
 }
 
-// Open is [New] with a client of its own, which connects at the first call, so a service can start
+// Open is [New] with a client of its own, which connects in the background, so a service can start
 // while Redis is down. No error shows a password.
 //
 //	redis://user:password@host:6379/0       one server, or any node of a cluster
 //	rediss://host?addr=host2&addr=host3     a cluster, with TLS
 //	redis://:password@sentinel1:26379?addr=sentinel2:26379&master_set=main&sentinel_password=other
 func Open(url, name string, rule sluice.Rule, opts ...Option) (*Limiter, error) {
-	return newLimiter(dial(url), name, rule, opts)
-}
-
-// A clientSource makes a store's client, once the options have been read.
-type clientSource func(*config) (conn.Client, error)
-
-func borrow(client valkey.Client) clientSource {
-	return func(c *config) (conn.Client, error) {
-		switch {
-		case client == nil:
-			return nil, errors.New("redislimit: the client is nil")
-		case c.adjustClient != nil:
-			return nil, errors.New("redislimit: WithClientOptions needs Open: the client is already made")
-		}
-		return conn.Borrow(client), nil
+	c, err := Connect(url, opts...)
+	if err != nil {
+		return nil, err
 	}
+	defer c.Close()
+	return c.New(name, rule)
 }
 
-func dial(url string) clientSource {
-	return func(c *config) (conn.Client, error) { return conn.Open(url, c.timeout, c.adjustClient) }
-}
-
-func newLimiter(source clientSource, name string, rule sluice.Rule, opts []Option) (*Limiter, error) {
-	s, err := newStore(source, name, opts)
+// New returns a Limiter on the connection. The options are added to the connection's.
+func (c *Connection) New(name string, rule sluice.Rule, opts ...Option) (*Limiter, error) {
+	s, err := c.newStore(name, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -85,12 +71,11 @@ func newLimiter(source clientSource, name string, rule sluice.Rule, opts []Optio
 		return nil, fmt.Errorf("%w: %v: WithLeases needs a TokenBucket", sluice.ErrInvalidRule, rule)
 	}
 	l := &Limiter{store: s}
-	if l.keyed, err = sluice.NewKeyed[string](shareOf(rule, s.machines), s.forFallback...); err != nil {
+	l.rule.Store(compiled)
+	s.ruleOf = func(context.Context, string) (*script.Rule, error) { return l.rule.Load(), nil }
+	if err := c.attach(s); err != nil {
 		return nil, err
 	}
-	l.rule.Store(compiled)
-	s.fallback = sluice.AsStore(l.keyed).(fallback)
-	s.ruleOf = func(context.Context, string) (*script.Rule, error) { return l.rule.Load(), nil }
 	return l, nil
 }
 
@@ -106,9 +91,6 @@ func (l *Limiter) SetRule(rule sluice.Rule) error {
 	defer l.changing.Unlock()
 	compiled, err := l.rule.Load().Next(rule, l.clock.Now())
 	if err != nil {
-		return err
-	}
-	if err := l.keyed.SetRule(shareOf(rule, l.machines)); err != nil {
 		return err
 	}
 	l.rule.Store(compiled)

@@ -36,7 +36,7 @@ func TestATableIsBoundedAndKeepsWhatIsLive(t *testing.T) {
 func TestARefusalInFlightDuringARefundIsNotUsed(t *testing.T) {
 	rule := sluice.Must(script.Compile(sluice.FixedWindow{Limit: 1, Per: time.Hour}, 0))
 	c := &call{Request: script.Request{Verb: script.Take, N: 1}, rule: rule, id: "k"}
-	refused := script.Reply(sluice.Must(binary.Append([]byte{0}, binary.LittleEndian, []float64{1, 0, 1, 5e6, 5e6})))
+	refused := script.Reply(sluice.Must(binary.Append(make([]byte, 5), binary.LittleEndian, []float64{1, 0, 1, 5e6, 5e6, 5e6})))
 	for _, refunded := range []bool{false, true} {
 		cache := newRefusalCache()
 		miss, _ := cache.lookup(c, 0, new(sluice.Decision))
@@ -75,19 +75,5 @@ func TestNoUnitOfALeaseIsBothSpentAndGivenBack(t *testing.T) {
 		}
 		spenders.Wait()
 		require.EqualValues(t, granted, spent.Load()+returned.Load())
-	}
-}
-
-func TestShares(t *testing.T) {
-	for rule, want := range map[string]string{
-		"token-bucket 100/s":                   "token-bucket 25/s burst=25",
-		"token-bucket 10/s burst=3":            "token-bucket 10/4s burst=1",
-		"leaky-bucket 1/s capacity=100":        "leaky-bucket 1/4s capacity=25",
-		"token-bucket 1/87600h":                "token-bucket 1/87600h burst=1",
-		"fixed-window 10/m; sliding-log 3/s":   "fixed-window 2/m; sliding-log 1/s",
-		"sliding-window 80/m slots=6; blocked": "sliding-window 20/m slots=6; blocked",
-		"weighted-window 100/m":                "weighted-window 25/m",
-	} {
-		assert.Equal(t, sluice.Must(sluice.ParseRule(want)), shareOf(sluice.Must(sluice.ParseRule(rule)), 4))
 	}
 }

@@ -1,12 +1,7 @@
 package redislimit_test
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"fmt"
-	"io"
-	"net"
-	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -30,6 +25,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"FallBack":          {redislimit.WithFallbackShare(2), redislimit.WithFailurePolicy(redislimit.AdmitAll)},
 		"TokenBucket":       {leasing},
 		"ConnLifetime":      {redislimit.WithClientOptions(func(o *valkey.ClientOption) { o.ConnLifetime = time.Hour })},
+		"WithRuleTTL":       {redislimit.WithRuleTTL(0)},
 		"WithMaxKeys":       {redislimit.WithMaxKeys(-1)},
 	} {
 		_, err := redislimit.Open(url, "test", sluice.FixedWindow{Limit: 1, Per: time.Second}, opts...)
@@ -112,35 +108,29 @@ func TestCloseDoesNotWaitForAFrozenServer(t *testing.T) {
 	require.ErrorIs(t, <-result, redislimit.ErrClosed)
 }
 
-// behindTLS puts TLS in front of a server, which may have been built without it.
-func behindTLS(t *testing.T, server *redistest.Server) (url string, authority *x509.CertPool) {
-	t.Helper()
-	certified := httptest.NewTLSServer(nil) // only for its certificate, which names 127.0.0.1
-	certified.Close()
-	listener := sluice.Must(tls.Listen("tcp", "127.0.0.1:0", certified.TLS))
-	t.Cleanup(func() { require.NoError(t, listener.Close()) })
-	relay := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		_ = to.Close()
-	}
-	go func() {
-		for outer, err := listener.Accept(); err == nil; outer, err = listener.Accept() {
-			if inner, err := new(net.Dialer).DialContext(t.Context(), "tcp", server.Addr); err == nil {
-				go relay(inner, outer)
-				go relay(outer, inner)
-			}
-		}
-	}()
-	authority = x509.NewCertPool()
-	authority.AddCert(certified.Certificate())
-	return "rediss://" + listener.Addr().String(), authority
-}
-
 func TestTLS(t *testing.T) {
-	url, authority := behindTLS(t, redistest.Start(t))
+	relay, authority := redistest.StartTLS(t, redistest.Start(t).Addr)
+	url := "rediss://" + relay.Addr
 	requirePermanentError(t, url, "certificate")
 	trusting := redislimit.WithClientOptions(func(o *valkey.ClientOption) { o.TLSConfig.RootCAs = authority })
 	assert.Equal(t, 1, passes(t, open(t, url, "test", slow(1), strict(trusting)...), "k", 2))
+	for _, option := range []string{"ssl=true", "tls=1"} {
+		assert.Equal(t, 1, passes(t, open(t, "redis://"+relay.Addr+"?"+option, option, slow(1), strict(trusting)...), "k", 2))
+	}
+}
+
+func TestAURLOptionIsNeverDropped(t *testing.T) {
+	for url, want := range map[string]string{
+		"redis://127.0.0.1?ssl_cert_reqs=none":           "unknown option",
+		"redis://127.0.0.1?sentinel_password=a&s3cret=b": "unknown option",
+		"redis://127.0.0.1?ssl=yes":                      "true or false",
+		"rediss://127.0.0.1?ssl=false":                   "agree with its scheme",
+		"unix:///run/redis.sock?tls=true":                "agree with its scheme",
+	} {
+		_, err := redislimit.Open(url, "test", slow(1))
+		require.ErrorContains(t, err, want, url)
+		assert.NotContains(t, err.Error(), "s3cret")
+	}
 }
 
 func TestAUnixSocket(t *testing.T) {
@@ -149,10 +139,11 @@ func TestAUnixSocket(t *testing.T) {
 	assert.Equal(t, 1, passes(t, open(t, "unix://"+socket, "test", slow(1), strict()...), "k", 2))
 }
 
+const releasedACL = "ACL SETUSER limiter on >s3cret ~sluice:* +eval +evalsha +time +get +getrange +set +setrange +pexpire +pttl +del +ping +cluster|slots"
+
 func TestTheDocumentedACLIsEnough(t *testing.T) {
 	server := redistest.Start(t)
-	server.Do(strings.Fields("ACL SETUSER limiter on >s3cret ~sluice:* " +
-		"+eval +evalsha +time +get +getrange +set +setrange +pexpire +pttl +del +ping +cluster|slots")...)
+	server.Do(strings.Fields(releasedACL)...)
 	url := "redis://limiter:s3cret@" + server.Addr
 	l := open(t, url, "test", sluice.SlidingLog{Limit: 100, Per: time.Hour}, strict()...)
 	assert.Equal(t, 100, passes(t, l, "k", 101))
@@ -160,16 +151,24 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 	assert.Zero(t, passes(t, l, "k", 1))
 	require.NoError(t, l.Reset(t.Context(), "k"))
 
+	counting := open(t, url, "test", slow(1), redislimit.WithTimeout(20*time.Second))
+	take(t, counting, "k", 1)
+	take(t, open(t, url, "test", slow(1), redislimit.WithTimeout(20*time.Second)), "k", 1)
+	redistest.Await(t, "the machines have counted each other", func() bool { return counting.Machines() == 2 })
+
+	requirePermanentError(t, url+"/2", "NOPERM")
+	server.Do("ACL", "SETUSER", "limiter", "+select")
+	assert.Equal(t, 1, passes(t, open(t, url+"/2", "test", slow(1), strict()...), "k", 2))
+
 	server.Do("ACL", "SETUSER", "limiter", "-evalsha")
 	requirePermanentError(t, url, "NOPERM")
 }
 
-func TestOpenConnectsLazilyAndCloseDisconnects(t *testing.T) {
+func TestOpenConnectsInTheBackgroundAndCloseDisconnects(t *testing.T) {
 	server := redistest.Start(t)
 	l := machine(t, server, slow(1))
-	assert.Equal(t, 1, int(server.Info("connected_clients:")))
+	redistest.Await(t, "the script is loaded", func() bool { return server.ScriptCalls() > 0 })
 	take(t, l, "k", 1)
-	assert.Greater(t, server.Info("connected_clients:"), 1.0)
 
 	waited := make(chan error)
 	go func() { waited <- l.WaitN(t.Context(), "k", 1) }()

@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -8,19 +9,18 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/rulecache"
 )
 
-// DefaultTimeout is how long a call waits for Redis, unless [WithTimeout] says otherwise.
+// DefaultTimeout is how long Redis may be silent, unless [WithTimeout] says otherwise.
 const DefaultTimeout = 100 * time.Millisecond
 
 // FailurePolicy says what answers a call while Redis is unavailable.
 type FailurePolicy int
 
 const (
-	// FallBack applies the rule in local memory. N machines then admit N times the limit, unless
-	// [WithFallbackShare] gives each its share. It is the default.
+	// FallBack decides in local memory. It starts from what this machine last heard of each key, takes this
+	// machine's share of the rule, and charges Redis afterwards. It is the default.
 	FallBack FailurePolicy = iota
 
 	// AdmitAll admits every request that could ever fit the rule.
@@ -39,54 +39,71 @@ type Option func(*config)
 const maxNameLength = 128
 
 type config struct {
-	name           string
-	timeout        time.Duration
+	connectionConfig
 	policy         FailurePolicy
-	machines       int64
+	share          *int // nil to count the machines
 	withLeases     bool
 	noRefusalCache bool
 	logger         *slog.Logger // nil for slog.Default, as it is at the time
-	hook           func(error)
-	adjustClient   []func(*valkey.ClientOption)
-	maxKeys        int
+	maxKeys        *int
 	ruleTTL        time.Duration
-	forFallback    []sluice.Option  // The fallback's constructor also checks them.
 	testClock      func() time.Time // set only by tests, in place of the server's clock and the local one
 }
 
+// connectionConfig is what the limits of one [Connection] have in common.
+type connectionConfig struct {
+	timeout       time.Duration
+	hook          func(error)
+	adjustClient  []func(*valkey.ClientOption)
+	oneKeyPerCall bool
+	given         bool // whether an option has set any of these
+}
+
+func defaults() config {
+	return config{connectionConfig: connectionConfig{timeout: DefaultTimeout}, ruleTTL: rulecache.DefaultTTL}
+}
+
 func (c *config) configure(opts []Option) error {
-	c.timeout, c.machines, c.ruleTTL = DefaultTimeout, 1, rulecache.DefaultTTL
+	c.given = false
 	for _, opt := range opts {
 		if opt != nil {
 			opt(c)
 		}
 	}
-	c.forFallback = append(c.forFallback, sluice.WithLogger(c.logger))
 	switch {
-	case c.name == "" || len(c.name) > maxNameLength:
-		return fmt.Errorf("redislimit: the name must be 1 to %d bytes long, not %d", maxNameLength, len(c.name))
 	case c.timeout <= 0 || c.timeout > time.Hour:
 		return fmt.Errorf("redislimit: WithTimeout(%v): it must be positive, and at most an hour", c.timeout)
 	case c.policy < FallBack || c.policy > ReturnError:
 		return fmt.Errorf("redislimit: WithFailurePolicy(%d): there is no such policy", c.policy)
-	case c.machines < 1:
-		return fmt.Errorf("redislimit: WithFallbackShare(%d): there must be at least 1 machine", c.machines)
-	case c.machines > 1 && c.policy != FallBack:
+	case c.share != nil && *c.share < 1:
+		return fmt.Errorf("redislimit: WithFallbackShare(%d): there must be at least 1 machine", *c.share)
+	case c.share != nil && *c.share > 1 && c.policy != FallBack:
 		return errors.New("redislimit: WithFallbackShare needs the failure policy FallBack")
+	case c.maxKeys != nil && *c.maxKeys < 1:
+		return fmt.Errorf("redislimit: WithMaxKeys(%d): it must be positive", *c.maxKeys)
+	case c.ruleTTL <= 0:
+		return fmt.Errorf("redislimit: WithRuleTTL(%v): it must be positive", c.ruleTTL)
 	}
 	return nil
 }
 
-// WithTimeout sets how long a call waits for Redis. A call that waits longer begins an outage.
-func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
+// keyCap returns the cap of WithMaxKeys, or 0.
+func (c *config) keyCap() int { return *cmp.Or(c.maxKeys, new(0)) }
+
+// WithTimeout sets how long Redis may be silent before an outage begins. While Redis is answering others, a
+// call waits for up to 20 timeouts; for the first connection, 5.
+func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout, c.given = d, true } }
 
 // WithFailurePolicy sets what answers a call during an outage.
 func WithFailurePolicy(policy FailurePolicy) Option { return func(c *config) { c.policy = policy } }
 
-// WithFallbackShare gives this machine one share of the rule during an outage, so that the given
-// number of machines together keep to about the whole. No share of a Burst, a Capacity or a window's
-// Limit is less than 1.
-func WithFallbackShare(machines int) Option { return func(c *config) { c.machines = int64(machines) } }
+// WithFallbackShare sets how many machines share the rule during an outage, in place of the number that Redis
+// has counted. It also holds for a machine that has never reached Redis.
+func WithFallbackShare(machines int) Option { return func(c *config) { c.share = &machines } }
+
+// WithOneKeyPerCall keeps each script call to one client's key, for a proxy that shards by a call's first key
+// and does not refuse a call that has none. It costs Redis more.
+func WithOneKeyPerCall() Option { return func(c *config) { c.oneKeyPerCall, c.given = true, true } }
 
 // WithLeases serves the hot keys of a TokenBucket from units taken in advance, with no call to Redis.
 //
@@ -105,25 +122,23 @@ func WithLogger(logger *slog.Logger) Option { return func(c *config) { c.logger 
 
 // WithOutageHook sets a function to call with the cause when an outage begins, and with nil when it ends.
 // The calls come in order, one at a time, and no request waits for them.
-func WithOutageHook(hook func(cause error)) Option { return func(c *config) { c.hook = hook } }
+func WithOutageHook(hook func(cause error)) Option {
+	return func(c *config) { c.hook, c.given = hook, true }
+}
 
 // WithClientOptions lets adjust change the options that [Open] has read from its URL: for a private
 // certificate authority, say, or rotating credentials.
 func WithClientOptions(adjust func(*valkey.ClientOption)) Option {
 	return func(c *config) {
 		if adjust != nil {
-			c.adjustClient = append(c.adjustClient, adjust)
+			c.adjustClient, c.given = append(c.adjustClient, adjust), true
 		}
 	}
 }
 
-// WithMaxKeys is [sluice.WithMaxKeys] for what is kept in local memory: the fallback's keys, and a
-// Registry's rules.
-func WithMaxKeys(n int) Option {
-	return func(c *config) { c.maxKeys, c.forFallback = n, append(c.forFallback, sluice.WithMaxKeys(n)) }
-}
+// WithMaxKeys caps what is kept in local memory: the keys that the fallback knows, 250,000 by default, and a
+// Registry's rules, by default as many as fit in 256 MiB.
+func WithMaxKeys(n int) Option { return func(c *config) { c.maxKeys = &n } }
 
 // WithRuleTTL is [sluice.WithRuleTTL]: how long a [Registry] trusts ruleFor's answer.
-func WithRuleTTL(d time.Duration) Option {
-	return func(c *config) { c.ruleTTL, c.forFallback = d, append(c.forFallback, sluice.WithRuleTTL(d)) }
-}
+func WithRuleTTL(d time.Duration) Option { return func(c *config) { c.ruleTTL = d } }

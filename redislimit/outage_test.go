@@ -40,14 +40,13 @@ func TestAServerThatNeverAnswers(t *testing.T) {
 	assert.True(t, l.Down())
 	cause := <-causes
 	require.ErrorIs(t, cause, redislimit.ErrUnavailable)
-	require.ErrorContains(t, cause, "no answer in 50ms")
+	require.ErrorContains(t, cause, "no connection in 250ms")
 
 	assert.Equal(t, 4, passes(t, l, "k", 1000))
 	assert.EqualValues(t, 1001, l.Fallbacks())
 
 	server.Thaw()
 	require.NoError(t, <-causes)
-	assert.Zero(t, server.ScriptCalls(), "a call was sent during the outage")
 	assert.EqualValues(t, 1, l.Outages())
 }
 
@@ -70,7 +69,7 @@ func TestAServiceStartsWhileRedisIsDownAndLogsEachChangeOnce(t *testing.T) {
 	assert.Regexp(t, `level=ERROR .* limiter=api error=.*refused`, <-lines)
 	server.Restart()
 	assert.Regexp(t, `level=INFO .*is back.* limiter=api`, <-lines)
-	assert.Equal(t, 5, passes(t, l, "k", 100))
+	assert.Zero(t, passes(t, l, "k", 100), "Redis has the fallback's charges")
 	assert.EqualValues(t, 100, l.Fallbacks())
 	assert.Empty(t, lines)
 }
@@ -85,16 +84,16 @@ func TestFailurePolicies(t *testing.T) {
 
 	t.Run("FallBack", func(t *testing.T) {
 		l := open(t, url, "test", slow(20), redislimit.WithFallbackShare(4))
-		assert.Equal(t, time.Second, take(t, l, "k", 6).RetryAfter, "it fits the rule, if not the share")
+		assert.True(t, take(t, l, "large", 6).Allowed, "it fits the rule, if not the share")
+		assert.InDelta(t, 8*time.Hour, take(t, l, "large", 1).RetryAfter, float64(time.Minute), "the share is in debt")
 		assert.Equal(t, sluice.Never, take(t, l, "k", 21).RetryAfter)
-		require.ErrorIs(t, l.WaitN(soon(), "k", 6), sluice.ErrWouldMissDeadline)
 		require.NoError(t, l.WaitN(ctx, "k", 1))
 		assert.Equal(t, 4, passes(t, l, "k", 20))
 		require.ErrorIs(t, l.WaitN(soon(), "k", 1), sluice.ErrWouldMissDeadline)
 		require.NoError(t, l.Refund(ctx, "k", 2))
 		assert.Zero(t, sluice.Must(l.Charge(ctx, "k", 1)))
 		assert.EqualValues(t, 1, peek(t, l, "k", 1).Remaining)
-		require.NoError(t, l.Reset(ctx, "k"))
+		require.ErrorIs(t, l.Reset(ctx, "k"), redislimit.ErrUnavailable)
 		require.NoError(t, l.SetRule(slow(40)))
 		assert.Equal(t, 10, passes(t, l, "k", 20))
 	})
@@ -108,7 +107,7 @@ func TestFailurePolicies(t *testing.T) {
 	})
 	t.Run("RefuseAll", func(t *testing.T) {
 		l := open(t, url, "test", slow(5), redislimit.WithFailurePolicy(redislimit.RefuseAll))
-		assert.Equal(t, sluice.Decision{RetryAfter: time.Second, Rule: slow(5)}, take(t, l, "k", 1))
+		assert.Equal(t, sluice.Decision{Degraded: true, RetryAfter: time.Second, Rule: slow(5)}, take(t, l, "k", 1))
 		assert.True(t, take(t, l, "k", 0).Allowed)
 		require.ErrorIs(t, l.WaitN(soon(), "k", 1), sluice.ErrWouldMissDeadline)
 	})
@@ -148,7 +147,7 @@ func TestAServerThatTakesNoWritesIsOneOutage(t *testing.T) {
 		require.ErrorContains(t, <-causes, cause)
 		server.Do(commands[1]...)
 		awaitUp(t, l)
-		assert.EqualValues(t, 4, take(t, l, "k", 1).Remaining)
+		assert.EqualValues(t, 2, take(t, l, "k", 1).Remaining)
 		assert.EqualValues(t, 1, l.Outages())
 	}
 }

@@ -1,46 +1,59 @@
 package redislimit
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/redislimit/internal/conn"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 // outageRetry is the RetryAfter of a request that is refused only because Redis is unavailable.
 const outageRetry = time.Second
 
-// fallback is the store in local memory that answers under the policy FallBack.
-type fallback interface {
-	sluice.Store
-	AllowN(ctx context.Context, key string, n int64) (bool, error)
+// inDoubt reports whether a call that failed with err may have made a charge.
+func (c *call) inDoubt(err error) bool {
+	return errors.Is(err, conn.ErrInDoubt) && c.N > 0 && (c.Verb == script.Charge || c.Verb == script.Take && c.rule.Fits(c.N))
 }
 
 // askPolicy answers a take or a peek that Redis could not.
-func (s *store) askPolicy(ctx context.Context, key string, c *call, undo *sluice.Receipt, cause error) (d sluice.Decision, err error) {
+func (s *store) askPolicy(c *call, cause error) (d sluice.Decision, err error) {
 	s.fallbacks.Add(1)
+	inDoubt := c.inDoubt(cause)
 	switch {
 	case s.policy == ReturnError:
-		return d, cause
-	case s.policy != FallBack:
-		return fixedDecision(c, s.policy == AdmitAll), nil
-	case c.Verb == script.Peek:
-		d, err = s.fallback.Peek(ctx, key, c.N)
-	case c.NoDelay:
-		d.Allowed, err = s.fallback.AllowN(ctx, key, c.N)
-	case undo != nil:
-		d, *undo, err = sluice.TakeWithReceipt(ctx, s.fallback, key, c.N)
+		err = cause
+	case s.policy != FallBack || errors.Is(cause, conn.ErrOverloaded):
+		// Were an overload answered from local memory, enough requests at once would get past any limit.
+		d = fixedDecision(c, s.policy == AdmitAll)
 	default:
-		d, err = s.fallback.Take(ctx, key, c.N)
+		s.withEstimate(c, func(r *record, now time.Duration) {
+			if d = r.Decide(&c.Request, inDoubt); d.Allowed && c.Verb == script.Take {
+				r.noteCharge(c.N, inDoubt)
+				c.local = localCharge{r, r.resets, now}
+			}
+		})
 	}
-	if d.RetryAfter == sluice.Never && c.rule.Fits(c.N) {
-		d.RetryAfter = outageRetry // too large for this machine's share, but not for the rule
+	if d.Degraded = err == nil; inDoubt {
+		s.awaitOutcome(*c, d.Allowed)
 	}
 	return d, err
+}
+
+// localCharge is a charge that the fallback made.
+type localCharge struct {
+	record *record
+	resets int
+	at     time.Duration
+}
+
+func (r *record) noteCharge(n int64, inDoubt bool) {
+	if r.charged = plus(r.charged, n); inDoubt {
+		r.awaited++
+	}
 }
 
 // fixedDecision is the answer of AdmitAll or RefuseAll, which know nothing of the key.
@@ -60,11 +73,18 @@ func fixedDecision(c *call, admit bool) sluice.Decision {
 	return d
 }
 
-func (s *store) chargePolicy(ctx context.Context, key string, n int64, cause error) (time.Duration, error) {
+func (s *store) chargePolicy(c *call, cause error) (wait time.Duration, _ error) {
 	s.fallbacks.Add(1)
-	switch s.policy {
+	switch inDoubt := c.inDoubt(cause); s.policy {
 	case FallBack:
-		return s.fallback.Charge(ctx, key, n)
+		s.withEstimate(c, func(r *record, _ time.Duration) {
+			wait = r.Charge(c.N, inDoubt)
+			r.noteCharge(c.N, inDoubt)
+		})
+		if inDoubt {
+			s.awaitOutcome(*c, true)
+		}
+		return wait, nil
 	case AdmitAll:
 		return 0, nil
 	case RefuseAll:
@@ -74,25 +94,57 @@ func (s *store) chargePolicy(ctx context.Context, key string, n int64, cause err
 	}
 }
 
-// fallsBack reports whether a Refund or a Reset that ended with err goes to the fallback. The other
-// policies keep no state, so they can only return the error.
-func (s *store) fallsBack(err error) bool {
-	if !errors.Is(err, ErrUnavailable) {
-		return false
-	}
+// giveBackPolicy takes a refund or an undo that Redis could not. One that may have run is not sent again. The
+// policies that keep no state can only return the error.
+func (s *store) giveBackPolicy(c *call, cause error) error {
 	s.fallbacks.Add(1)
-	return s.policy == FallBack
+	switch inDoubt := errors.Is(cause, conn.ErrInDoubt); {
+	case s.policy != FallBack:
+		return cause
+	case inDoubt:
+		c.id, c.late = strings.Clone(c.id), true
+		go s.finishLate([]call{*c})
+	case c.Verb == script.Refund:
+		s.withEstimate(c, func(r *record, now time.Duration) { r.giveBack(c.N, c.N, now) })
+	default:
+		s.sendLater(c)
+	}
+	return nil
 }
 
-// reportOutage is called with the cause when an outage begins, and with nil when it ends.
-func (s *store) reportOutage(cause error) {
-	logger := cmp.Or(s.logger, slog.Default())
-	if cause == nil {
-		logger.Info("redislimit: Redis is back, and decides again", "limiter", s.name)
+// giveBackLocal returns n units of a charge that the fallback made, unless the key was reset since.
+func (s *store) giveBackLocal(c *call, n int64) {
+	s.withEstimate(c, func(r *record, _ time.Duration) {
+		if r == c.local.record && r.resets == c.local.resets {
+			r.giveBack(n, c.N, c.local.at)
+		}
+	})
+	s.reconcileKey(context.Background(), c.id)
+	s.refusals.invalidate(c.id)
+	s.waiters.Find(c.id).Wake()
+}
+
+// resetLocal makes a key new to the fallback. If Redis was not reset, it is given back what this machine has
+// charged the key during the outage.
+func (s *store) resetLocal(id string, inRedis bool) {
+	f, now := s.fallback, s.clock.Now()
+	if f == nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r := f.records[id]
+	if r == nil {
+		return
+	}
+	if inRedis {
+		f.queued -= len(r.queue)
+		r.ledger = ledger{awaited: r.awaited}
 	} else {
-		logger.Error("redislimit: Redis is unavailable, and the failure policy decides", "limiter", s.name, "error", cause)
+		r.Advance(r.Rule(), int64(s.Machines()), now)
+		r.giveBack(r.charged, r.charged, now)
+		f.unsent[r.id] = r
 	}
-	if s.hook != nil {
-		s.hook(cause)
-	}
+	r.Estimate, r.asOf = script.NewEstimate(r.Rule(), r.Offset()), now
+	r.resets++
 }

@@ -18,11 +18,11 @@ import (
 	"github.com/sluice/sluice/redislimit"
 )
 
-const storedKey = "sluice:test:k"
+var storedKey = redislimit.RedisKey("test", "k")
 
 func TestOneHitAtANewBucketLeavesNine(t *testing.T) {
 	rule := bucket(10, time.Second, 10)
-	assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 9, ResetAfter: 100 * ms, Rule: rule},
+	assert.Equal(t, sluice.Decision{Allowed: true, Remaining: 9, ResetAfter: 100 * ms, MoreAfter: 100 * ms, Rule: rule},
 		take(t, machine(t, redistest.Start(t), rule), "k", 1))
 }
 
@@ -49,7 +49,7 @@ func TestARestartBetweenTwoCallsIsNoError(t *testing.T) {
 	l := machine(t, server, slow(5))
 	// A client with the default options may hold an idle connection that it learns is dead only by
 	// writing to it. That call cannot be sent again, so the failure policy answers it.
-	borrowing, err := redislimit.New(newClient(t, server), "other", slow(5), quietly, redislimit.WithTimeout(20*time.Second))
+	borrowing, err := redislimit.New(newClient(t, server), "other", slow(5), quietly, redislimit.WithTimeout(20*time.Second), redislimit.WithFailurePolicy(redislimit.AdmitAll))
 	require.NoError(t, err)
 	defer func() { require.NoError(t, borrowing.Close()) }()
 
@@ -58,7 +58,7 @@ func TestARestartBetweenTwoCallsIsNoError(t *testing.T) {
 	server.Restart()
 	redistest.Await(t, "the clients have read the end of their connections", func() bool { return goroutines(t, readingASocket) == 0 })
 	assert.EqualValues(t, 4, take(t, l, "k", 1).Remaining)
-	assert.EqualValues(t, 4, take(t, borrowing, "k", 1).Remaining)
+	assert.True(t, take(t, borrowing, "k", 1).Allowed)
 	assert.Zero(t, l.Outages())
 }
 
@@ -85,7 +85,7 @@ func TestTheTTLIsTheTimeUntilTheKeyIsIdle(t *testing.T) {
 
 	// Redis refuses a TTL under 1 ms, so a take that passes has set at least that.
 	assert.True(t, take(t, machine(t, server, bucket(100_000, time.Second, 1)), "fast", 1).Allowed)
-	redistest.Await(t, "the key has expired", func() bool { return server.Int("EXISTS", "sluice:test:fast") == 0 })
+	redistest.Await(t, "the key has expired", func() bool { return server.Int("EXISTS", redislimit.RedisKey("test", "fast")) == 0 })
 }
 
 func TestEveryKeyHasATTL(t *testing.T) {
@@ -140,6 +140,36 @@ func TestAServerClockThatStepsBackGrantsNothing(t *testing.T) {
 	}
 }
 
+func TestAKeyGoesOnFromAClockThatSteppedFarBack(t *testing.T) {
+	server := redistest.Start(t)
+	six := conformance.SixRules(10, time.Minute)
+	for _, rule := range append(six, sluice.All(six)) {
+		clock, option := stoppedClock()
+		clock.Set(2*day + 20*time.Second)
+		l := open(t, server.URL(), freshName(), rule, strict(option, redislimit.WithoutRefusalMemory())...)
+		require.Equal(t, 10, passes(t, l, "k", 10))
+		before := peek(t, l, "k", 1)
+
+		clock.Set(day + 20*time.Second)
+		assert.Equal(t, before, take(t, l, "k", 1), rule)
+		clock.Advance(before.RetryAfter - time.Microsecond)
+		assert.False(t, take(t, l, "k", 1).Allowed, rule)
+		clock.Advance(time.Microsecond)
+		assert.True(t, take(t, l, "k", 1).Allowed, rule)
+	}
+}
+
+func TestAStepBackIntoTheWindowBeforeGrantsNoWindowTwice(t *testing.T) {
+	clock, option := stoppedClock()
+	l := machine(t, redistest.Start(t), sluice.FixedWindow{Limit: 10, Per: time.Minute}, option, redislimit.WithoutRefusalMemory())
+	clock.Set(62 * time.Second)
+	require.Equal(t, 10, passes(t, l, "k", 10))
+	for _, at := range []time.Duration{57, 61, 119} {
+		clock.Set(at * time.Second)
+		assert.Equal(t, (120-at)*time.Second, take(t, l, "k", 1).RetryAfter)
+	}
+}
+
 func TestTwoHundredCallsAtOnce(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
@@ -176,7 +206,7 @@ func TestNamesAndKeysAreNeverInterpreted(t *testing.T) {
 	l := open(t, server.URL(), "a", slow(1), strict()...)
 	for _, key := range stored {
 		assert.Less(t, len(key), 100)
-		assert.NotContains(t, key, "{")
+		assert.Regexp(t, `^sluice:[^:{]+:#[\w-]{43}(\{[0-9a-z]{1,4}\})?$`, key)
 		if digest, ok := strings.CutPrefix(key, "sluice:a:#"); ok {
 			assert.True(t, take(t, l, "#"+digest, 1).Allowed, "a key was mistaken for another's digest")
 		}
@@ -195,7 +225,7 @@ func TestTheStoredFormatIsAsDocumented(t *testing.T) {
 		uint8(1), uint8(2),
 		uint8(1), uint16(1), uint16(1), 1e6, 3.0, 7.0,
 		uint8(6), uint16(1), uint16(1), 60e6, 5.0, 5.0,
-		uint32(0), now,
+		got[60:64], now, // The generation is random.
 		666_666.0, 2.0,
 		0.0, uint32(0), uint32(1), uint32(1),
 		now + 60e6, 2.0,

@@ -3,6 +3,8 @@ package redislimit
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,7 +29,9 @@ var (
 // store has the verbs of [Limiter] and [Registry], which differ only in where a key's rule comes from.
 type store struct {
 	config
+	name   string
 	prefix string
+	shared *Connection
 	conn   *conn.Conn
 	ruleOf func(ctx context.Context, key string) (*script.Rule, error)
 	clock  *clock.Clock // ages leases, refusals and rules; it is never compared with the server's
@@ -35,7 +39,8 @@ type store struct {
 	refusals *refusalCache     // nil under WithoutRefusalMemory
 	leases   *table[leasedKey] // nil without WithLeases
 
-	fallback  fallback
+	fallback  *fallback // nil under another policy
+	machines  machineCount
 	fallbacks atomic.Uint64
 
 	waiters   gate.Gate[string, queueState]
@@ -54,26 +59,35 @@ type call struct {
 	id     string // the key's keyID
 	waiter bool   // whether WaitN makes it
 
+	// late is set if nobody waits for the call. It is then sent during an outage too.
+	late   bool
+	sent   conn.Pending
+	sentAt time.Duration
+
 	// What it takes to undo the call. They are set only once it has charged something.
 	reply script.Reply
 	lease *lease // if the units came from one
+	local localCharge
 }
 
 // undo returns the call that gives back n of the units that c charged.
 func (c *call) undo(n int64) *call {
-	return &call{Request: script.Request{Verb: script.Undo, N: n, Undoes: c.reply}, rule: c.rule, id: c.id}
+	return &call{Request: script.Request{Verb: script.Undo, N: n, Undoes: c.reply, Took: c.N}, rule: c.rule, id: c.id}
 }
 
-func newStore(source clientSource, name string, opts []Option) (*store, error) {
-	s := &store{config: config{name: name}}
-	if err := s.configure(opts); err != nil {
+func (c *Connection) newStore(name string, opts []Option) (*store, error) {
+	s := &store{config: c.config, name: name, prefix: keyPrefix(name), shared: c, conn: c.conn}
+	switch err := s.configure(opts); {
+	case err != nil:
 		return nil, err
+	case name == "" || len(name) > maxNameLength:
+		return nil, fmt.Errorf("redislimit: the name must be 1 to %d bytes long, not %d", maxNameLength, len(name))
+	case s.given:
+		return nil, errors.New("redislimit: WithTimeout, WithOutageHook, WithClientOptions and WithOneKeyPerCall are options of the Connection")
 	}
-	client, err := source(&s.config)
-	if err != nil {
-		return nil, err
+	if s.clock = clock.New(s.testClock); s.policy == FallBack {
+		s.fallback = newFallback(s.keyCap(), s.clock.Origin().UnixMicro())
 	}
-	s.prefix, s.conn, s.clock = keyPrefix(name), conn.New(client, s.timeout, s.reportOutage), clock.New(s.testClock)
 	s.closing, s.beginClosing = context.WithCancel(context.Background())
 	if !s.noRefusalCache {
 		s.refusals = newRefusalCache()
@@ -93,23 +107,46 @@ func (s *store) begin(ctx context.Context, key string, verb script.Verb) (*scrip
 	if err := ctx.Err(); err != nil && (verb == script.Take || verb == script.Peek) {
 		return nil, err
 	}
+	s.noteCall()
 	return s.ruleOf(ctx, key)
 }
 
-func (s *store) send(c *call, now time.Duration) conn.Pending {
+// send sets c.sent. The context bounds only a wait for the first connection.
+func (s *store) send(ctx context.Context, c *call, now time.Duration) {
 	var unixMicro int64
 	if s.testClock != nil {
 		unixMicro = s.testClock().UnixMicro()
 	}
-	return s.conn.Send(conn.Command{Op: conn.RunScript, Key: s.prefix + c.id, Args: c.rule.Args(&c.Request, now, unixMicro)})
+	request := c.Request
+	if request.Verb <= script.Peek && (c.N == 0 || !c.rule.Fits(c.N)) {
+		request = script.Request{Verb: script.Peek} // whether it passes is known, but not the key's state
+	}
+	call := s.callOn(c.id)
+	if call.Arg, c.sentAt = c.rule.Arg(&request, call.OldKey != "", now, unixMicro), now; c.late {
+		c.sent = s.conn.SendAnyway(ctx, call)
+	} else {
+		c.sent = s.conn.Send(ctx, call)
+	}
 }
 
-func (c *call) receive(sent conn.Pending) (script.Reply, error) {
-	text, err := sent.Result()
+// read returns the reply that wait gives, which is c.sent.Result or c.sent.Outcome, and shows it to the fallback.
+func (s *store) read(c *call, wait func() (string, error)) (script.Reply, error) {
+	text, err := wait()
 	if err != nil {
 		return "", err
 	}
-	return c.rule.Parse(text)
+	reply, err := c.rule.Parse(text)
+	if err == nil {
+		s.hear(c, reply)
+	}
+	return reply, err
+}
+
+// record runs a call that records what has already happened, so no context ends it.
+func (s *store) record(c *call) (script.Reply, error) {
+	s.reconcileKey(context.Background(), c.id)
+	s.send(context.Background(), c, s.clock.Now())
+	return s.read(c, c.sent.Result)
 }
 
 // Allow is AllowN for one unit.
@@ -119,28 +156,35 @@ func (s *store) Allow(ctx context.Context, key string) (bool, error) { return s.
 // except that a LeakyBucket passes only a request that it would not delay.
 func (s *store) AllowN(ctx context.Context, key string, n int64) (bool, error) {
 	var d sluice.Decision
-	err := s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n, NoDelay: true}}, &d, nil)
+	err := s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n, NoDelay: true}}, &d)
 	return d.Allowed, err
 }
 
 // Take charges n units to key if they fit. If ctx ends while the call is in flight, Take returns the
 // context's error, and the charge may have been made.
 func (s *store) Take(ctx context.Context, key string, n int64) (d sluice.Decision, err error) {
-	err = s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n}}, &d, nil)
+	err = s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n}}, &d)
 	return d, err
 }
 
 // Peek says whether Take would pass, and charges nothing.
 func (s *store) Peek(ctx context.Context, key string, n int64) (d sluice.Decision, err error) {
-	err = s.ask(ctx, key, &call{Request: script.Request{Verb: script.Peek, N: n}}, &d, nil)
+	err = s.ask(ctx, key, &call{Request: script.Request{Verb: script.Peek, N: n}}, &d)
 	return d, err
 }
 
-// TakeWithReceipt is Take, and if that is allowed returns the way to take it back. See [sluice.ReceiptStore].
-func (s *store) TakeWithReceipt(ctx context.Context, key string, n int64) (d sluice.Decision, receipt sluice.Receipt, err error) {
-	err = s.ask(ctx, key, &call{Request: script.Request{Verb: script.Take, N: n}}, &d, &receipt)
-	return d, receipt, err
+// TakeWithReceipt is Take, and if that is allowed returns the way to settle it. See [sluice.ReceiptStore].
+func (s *store) TakeWithReceipt(ctx context.Context, key string, n int64) (d sluice.Decision, _ sluice.Receipt, err error) {
+	c := &call{Request: script.Request{Verb: script.Take, N: n}}
+	if err = s.ask(ctx, key, c, &d); !d.Allowed {
+		return d, sluice.Receipt{}, err
+	}
+	key, c.id, c.sent = strings.Clone(key), strings.Clone(c.id), conn.Pending{}
+	return d, sluice.NewReceipt(func(ctx context.Context, cost int64) error { return s.settle(ctx, key, c, cost) }), nil
 }
+
+// Remote reports true, which has [sluice.TakeAll] make its calls at the same time.
+func (s *store) Remote() bool { return true }
 
 // Charge charges n units to key whether they fit or not, and returns how long the caller would have had
 // to wait. It goes through even if ctx has ended. See [sluice.Limiter.Charge].
@@ -155,11 +199,11 @@ func (s *store) Charge(ctx context.Context, key string, n int64) (time.Duration,
 		return 0, nil
 	}
 	c := &call{Request: script.Request{Verb: script.Charge, N: n}, rule: rule, id: keyID(key)}
-	reply, err := c.receive(s.send(c, s.clock.Now()))
+	reply, err := s.record(c)
 	s.refusals.drop(c.id)
 	switch {
 	case errors.Is(err, ErrUnavailable):
-		return s.chargePolicy(ctx, key, n, err)
+		return s.chargePolicy(c, err)
 	case err != nil:
 		return 0, err
 	}
@@ -172,24 +216,23 @@ func (s *store) Refund(ctx context.Context, key string, n int64) error {
 	if err != nil || n <= 0 || !rule.Stateful() {
 		return err
 	}
-	err = s.giveBack(&call{Request: script.Request{Verb: script.Refund, N: n}, rule: rule, id: keyID(key)})
-	if s.fallsBack(err) {
-		return s.fallback.Refund(ctx, key, n)
-	}
-	return err
+	return s.giveBack(&call{Request: script.Request{Verb: script.Refund, N: n}, rule: rule, id: keyID(key)})
 }
 
 // giveBack runs a refund or an undo.
 func (s *store) giveBack(c *call) error {
-	_, err := c.receive(s.send(c, s.clock.Now()))
+	_, err := s.record(c)
+	if errors.Is(err, ErrUnavailable) {
+		err = s.giveBackPolicy(c, err)
+	}
 	s.refusals.invalidate(c.id)
 	s.waiters.Find(c.id).Wake()
 	return err
 }
 
 // Reset makes key the same as new for every machine, even if ctx has ended. During an outage it reaches
-// only this machine's fallback.
-func (s *store) Reset(ctx context.Context, key string) error {
+// only this machine's fallback, and returns [ErrUnavailable].
+func (s *store) Reset(_ context.Context, key string) error {
 	if s.closed.Load() {
 		return ErrClosed
 	}
@@ -197,26 +240,31 @@ func (s *store) Reset(ctx context.Context, key string) error {
 	if l := s.leaseOf(id); l != nil {
 		l.close() // its unspent units go with the key
 	}
-	_, err := s.conn.Send(conn.Command{Op: conn.Delete, Key: s.prefix + id}).Result()
+	call := s.callOn(id)
+	call.Arg = script.ResetArg(call.OldKey != "")
+	_, err := s.conn.Send(context.Background(), call).Result()
+	if errors.Is(err, ErrUnavailable) {
+		s.fallbacks.Add(1)
+	} else if err != nil {
+		return err
+	}
+	s.resetLocal(id, err == nil)
 	s.refusals.invalidate(id)
-	if err == nil {
-		s.wakeAfterReset(id)
-	}
-	// The fallback keeps its counts from one outage to the next.
-	if err == nil && s.Outages() > 0 || s.fallsBack(err) {
-		return s.fallback.Reset(ctx, key)
-	}
+	queue := s.waiters.Find(id)
+	queue.With(func(q *queueState) { q.wasReset = q.wasReset || err == nil }) // Its sleeping waiter books again.
+	queue.Wake()
 	return err
 }
 
 // Close gives back waiters' bookings and the unspent units of leases, and closes the connections of [Open].
-// A client that was given to [New] stays open. Later calls, and waiters, get [ErrClosed]. The error is
+// A client that was given to [New] stays open, and so does a [Connection] that is still in use.
+// Later calls, and waiters, get [ErrClosed]. The error is
 // always nil.
 func (s *store) Close() error {
 	if s.closed.CompareAndSwap(false, true) {
 		s.stopWaiters()
 		s.returnLeases()
-		s.conn.Close()
+		s.shared.detach(s)
 	}
 	return nil
 }

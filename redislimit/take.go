@@ -7,37 +7,37 @@ import (
 	"time"
 
 	"github.com/sluice/sluice"
-	"github.com/sluice/sluice/redislimit/internal/conn"
 	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// ask answers a take or a peek. If undo is not nil, it is set when something was charged. The Decision
-// is filled in place, since copying it through each layer would double the cost of a leased take.
-func (s *store) ask(ctx context.Context, key string, c *call, d *sluice.Decision, undo *sluice.Receipt) (err error) {
+// ask answers a take or a peek. The Decision is filled in place, since copying it through each layer would
+// double the cost of a leased take.
+func (s *store) ask(ctx context.Context, key string, c *call, d *sluice.Decision) (err error) {
 	if c.rule, err = s.begin(ctx, key, c.Verb); err != nil {
 		return err
 	}
 	c.id = keyID(key)
-	switch err = s.decide(ctx, c, d); {
-	case err == nil && undo != nil && d.Allowed:
-		*undo = s.receiptOf(key, *c)
-	case err != nil && errors.Is(err, ErrUnavailable):
-		*d, err = s.askPolicy(ctx, key, c, undo, err)
+	if err = s.decide(ctx, c, d); err != nil && errors.Is(err, ErrUnavailable) {
+		*d, err = s.askPolicy(c, err)
 	}
 	return err
 }
 
-func (s *store) receiptOf(key string, c call) sluice.Receipt {
-	key, c.id = strings.Clone(key), strings.Clone(c.id)
-	return sluice.NewReceipt(func(ctx context.Context, cost int64) (err error) {
-		switch {
-		case cost > c.N:
-			_, err = s.Charge(ctx, key, cost-c.N)
-		case cost < c.N && c.reply != "" && (c.lease == nil || !c.lease.putBack(c.N-cost)):
-			err = s.giveBack(c.undo(c.N - cost))
-		}
+// settle is [sluice.Receipt.Settle] for the charge that c made.
+func (s *store) settle(ctx context.Context, key string, c *call, cost int64) error {
+	if cost >= c.N {
+		_, err := s.Charge(ctx, key, cost-c.N)
 		return err
-	})
+	}
+	rule, err := s.begin(ctx, key, script.Undo)
+	switch n := c.N - cost; {
+	case err != nil || !rule.Unchanged(c.rule):
+	case c.local.record != nil:
+		s.giveBackLocal(c, n)
+	case c.reply != "" && (c.lease == nil || !c.lease.putBack(n)):
+		return s.giveBack(c.undo(n))
+	}
+	return err
 }
 
 // roundTrip is what a take or a peek has learnt before it calls Redis.
@@ -99,22 +99,20 @@ func (s *store) fromRedis(ctx context.Context, c *call, t *roundTrip, d *sluice.
 	if t.refreshes {
 		defer s.refusals.endRefresh(c.id, t.expired)
 	}
-	sending := *c
-	if sending.Doublings = t.doublings; c.N == 0 || !c.rule.Fits(c.N) {
-		sending.Request = script.Request{Verb: script.Peek} // whether it passes is known, but not the key's state
-	}
-	sent := s.send(&sending, t.sent)
-	if err := sent.Await(ctx); err != nil {
-		s.abandon(sending, sent, t.renews)
+	c.Doublings = t.doublings
+	s.reconcileKey(ctx, c.id) // Redis must know what the fallback admitted before it admits more.
+	s.send(ctx, c, t.sent)
+	if err := c.sent.Await(ctx); err != nil {
+		s.abandon(*c, t.renews)
 		return err
 	}
-	reply, err := c.receive(sent)
+	reply, err := s.read(c, c.sent.Result)
 	leased := s.endRenewal(t.renews, c, reply)
 	if err != nil {
 		return err
 	}
 
-	charged := sending.Verb == script.Take && reply.Granted()
+	charged := c.Verb == script.Take && c.N > 0 && c.rule.Fits(c.N) && reply.Granted()
 	*d = c.rule.Decide(&c.Request, reply, charged)
 	if charged {
 		c.reply, d.Remaining = reply, d.Remaining+leased
@@ -137,14 +135,14 @@ func (s *store) fromRedis(ctx context.Context, c *call, t *roundTrip, d *sluice.
 
 // abandon finishes in the background a call whose context has ended: a renewal must end, and a waiter's
 // charge is taken back.
-func (s *store) abandon(c call, sent conn.Pending, renews *leasedKey) {
+func (s *store) abandon(c call, renews *leasedKey) {
 	c.id = strings.Clone(c.id)
 	books := c.waiter && c.Verb == script.Take
 	finish := func() {
-		c.reply, _ = c.receive(sent) // nobody is left to tell of an error
+		c.reply, _ = s.read(&c, c.sent.Result) // nobody is left to tell of an error
 		s.endRenewal(renews, &c, c.reply)
 		if books && c.reply.Granted() {
-			s.unbook(&c)
+			_ = s.giveBack(c.unbooking())
 		}
 	}
 	if books {

@@ -2,6 +2,7 @@ package redislimit_test
 
 import (
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -76,7 +77,7 @@ func TestCluster(t *testing.T) {
 	// keyOn returns a new key that the node holds.
 	keyOn := func(node *redistest.Server) string {
 		for {
-			if key := freshName(); node.Accepts("EXISTS", "sluice:test:"+key) {
+			if key := freshName(); node.Accepts("EXISTS", redislimit.RedisKey("test", key)) {
 				return key
 			}
 		}
@@ -100,7 +101,7 @@ func TestCluster(t *testing.T) {
 		require.False(t, servedByRedis(onFrom))
 		to.Thaw()
 		redistest.Await(t, "the thawed node serves again", func() bool { return servedByRedis(onTo) })
-		assert.Zero(t, to.Int("EXISTS", "sluice:test:"+onTo), "a call was sent to the frozen node")
+		assert.EqualValues(t, 4, peek(t, l, onTo, 1).Remaining, "the node is charged afterwards")
 		assert.True(t, l.Down())
 		from.Thaw()
 		awaitUp(t, l)
@@ -123,7 +124,8 @@ func TestClusterFailover(t *testing.T) {
 		node.Do("CONFIG", "SET", "cluster-node-timeout", "700")
 	}
 	primary.Kill()
-	assert.Equal(t, 5, passes(t, l, "k", 6), "the fallback")
+	assert.EqualValues(t, 2, peek(t, l, "k", 1).Remaining, "the fallback")
+	require.True(t, l.Down())
 	awaitUp(t, l)
 	assert.Equal(t, 2, passes(t, l, "k", 5), "the new primary goes on from the old one's count")
 }
@@ -142,7 +144,11 @@ func TestSentinel(t *testing.T) {
 	requirePermanentError(t, url(redistest.MasterSet, "s3cret-wrong"), "WRONGPASS")
 	requirePermanentError(t, url("other", "s3cret-sentinel"), "master")
 
-	l := open(t, url(redistest.MasterSet, "s3cret-sentinel"), "test", slow(5), redislimit.WithTimeout(5*time.Second))
+	for _, server := range []*redistest.Server{primary, replica} {
+		server.Do(strings.Fields(releasedACL + " +role")...)
+	}
+	restricted := "redis://limiter:s3cret@" + sentinel.Addr + "?master_set=" + redistest.MasterSet + "&sentinel_password=s3cret-sentinel"
+	l := open(t, restricted, "test", slow(5), redislimit.WithTimeout(5*time.Second))
 	assert.Equal(t, 3, passes(t, l, "k", 3))
 	require.Zero(t, l.Outages())
 	awaitThreeCharges(t, replica)

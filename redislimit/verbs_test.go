@@ -122,7 +122,11 @@ func TestAContextThatHasEndedDoesNotStopARecord(t *testing.T) {
 		leaves(10, undo.Settle(ctx, 0))
 		leaves(5, errorOf(store.Charge(ctx, key, 5)))
 		leaves(6, store.Refund(ctx, key, 1))
-		leaves(10, store.Reset(ctx, key))
+		if err = store.Reset(ctx, key); peek(t, store, key, 1).Degraded {
+			require.ErrorIs(t, err, redislimit.ErrUnavailable)
+			err = nil
+		}
+		leaves(10, err)
 	})
 }
 

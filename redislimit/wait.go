@@ -98,7 +98,7 @@ func (w *waiter) try(ctx context.Context, verb script.Verb) (passed bool, retryA
 	}
 	d, err := w.tryRedis(ctx, c)
 	if errors.Is(err, ErrUnavailable) {
-		d, err = w.tryPolicy(ctx, c, err)
+		d, err = w.askPolicy(c, err)
 	}
 	if err == nil && !d.Allowed && d.RetryAfter > timeLeft(ctx) {
 		err = sluice.ErrWouldMissDeadline
@@ -130,7 +130,7 @@ func (w *waiter) tryRedis(ctx context.Context, c *call) (d sluice.Decision, err 
 		return d, err
 	}
 	if d.Allowed, err = w.awaitBooking(ctx, c); !d.Allowed {
-		w.unbook(c)
+		_ = w.giveBack(c.unbooking()) // If that fails the charge stays, which errs on the safe side.
 	}
 	return d, err
 }
@@ -164,46 +164,13 @@ func (w *waiter) awaitBooking(ctx context.Context, c *call) (due bool, _ error) 
 	return true, nil
 }
 
-// unbook gives back what a waiter was charged. If that fails the charge stays, which errs on the safe side.
-func (s *store) unbook(c *call) {
+// unbooking returns the call that gives back all that c was charged.
+func (c *call) unbooking() *call {
 	undo := c.undo(c.N)
 	if c.bookedWait() > 0 {
 		undo.Verb = script.Unbook
 	}
-	_ = s.giveBack(undo)
-}
-
-// tryPolicy makes an attempt that Redis could not answer.
-func (w *waiter) tryPolicy(ctx context.Context, c *call, cause error) (sluice.Decision, error) {
-	if w.policy != ReturnError && (c.Verb == script.Peek || w.policy == FallBack && w.queue == nil) {
-		return sluice.Decision{}, nil // The waiter joins the queue first.
-	}
-	if w.policy != FallBack {
-		return w.askPolicy(ctx, w.key, c, nil, cause)
-	}
-	outage := w.conn.WhileDown(w.prefix + w.id)
-	if outage == nil {
-		return sluice.Decision{}, nil // The outage is already over.
-	}
-	w.fallbacks.Add(1)
-	local, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(outage, cancel)()
-	switch err := w.fallback.WaitN(local, w.key, w.n); {
-	case errors.Is(err, sluice.ErrNeverFits): // too large for this machine's share, but not for the rule
-		return sluice.Decision{RetryAfter: outageRetry}, nil
-	case err != nil && outage.Err() != nil:
-		return sluice.Decision{}, nil // The next attempt goes to Redis, or finds the limiter closed.
-	default:
-		return sluice.Decision{Allowed: err == nil}, err
-	}
-}
-
-// wakeAfterReset makes the key's sleeping waiter book again.
-func (s *store) wakeAfterReset(id string) {
-	queue := s.waiters.Find(id)
-	queue.With(func(q *queueState) { q.wasReset = true })
-	queue.Wake()
+	return undo
 }
 
 // stopWaiters wakes every waiter, which finds the store closed, and waits until their bookings are back.

@@ -184,7 +184,7 @@ func TestAWaiterLeavesTheFallbackWhenRedisIsBack(t *testing.T) {
 	server.Restart()
 	redistest.Await(t, "the waiter has gone", func() bool { return len(result) > 0 })
 	require.NoError(t, <-result)
-	assert.EqualValues(t, 9, peek(t, l, "k", 1).Remaining)
+	assert.EqualValues(t, 8, peek(t, l, "k", 1).Remaining)
 }
 
 func TestCloseStopsWaitersAtNoCost(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/cmd/bench/internal/harness"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/redislimit"
+	"github.com/sluice/sluice/redislimit/goredis"
 )
 
 const (
@@ -56,13 +57,33 @@ type rig struct {
 	server *redistest.Server
 }
 
-// ours makes an outage an error, so that no row can time the fallback.
+// patiently is the one option that differs from the default. A stall of the machine is then a slow sample.
+var patiently = redislimit.WithTimeout(10 * time.Second)
+
 func (r rig) ours(rule sluice.Rule, opts ...redislimit.Option) func() limiter {
 	return func() limiter {
-		opts := append(opts, noFallback...)
-		l := harness.Must(redislimit.Open(r.server.URL(), "api", rule, opts...))
-		r.b.Cleanup(func() { _ = l.Close() })
-		return func(key string) bool { return harness.Must(l.Take(context.Background(), key, 1)).Allowed }
+		return r.taking(harness.Must(redislimit.Open(r.server.URL(), "api", rule, append(opts, patiently)...)))
+	}
+}
+
+// oursOnGoRedis is ours, on the peer's client.
+func (r rig) oursOnGoRedis(rule sluice.Rule) func() limiter {
+	return func() limiter {
+		client := redis.NewClient(&redis.Options{Addr: r.server.Addr})
+		r.b.Cleanup(func() { _ = client.Close() })
+		return r.taking(harness.Must(goredis.New(client, "api", rule, patiently)))
+	}
+}
+
+// taking fails on a decision of the fallback's, so that no row can time that.
+func (r rig) taking(l *redislimit.Limiter) limiter {
+	r.b.Cleanup(func() { _ = l.Close() })
+	return func(key string) bool {
+		d := harness.Must(l.Take(context.Background(), key, 1))
+		if d.Degraded {
+			panic("the fallback decided")
+		}
+		return d.Allowed
 	}
 }
 
@@ -124,7 +145,8 @@ func (r rig) withMemory(row harness.Row, build func() limiter) harness.Row {
 			})
 		}
 		callers.Wait()
-		held, full := r.server.Int("DBSIZE"), r.server.Info("used_memory:")
+		full := r.server.Info("used_memory:")
+		held := len(r.server.Texts("KEYS", "*:10.*")) // which leaves out the count of machines
 		r.server.Do("FLUSHALL")
 		bytes := (full - r.server.Info("used_memory:")) / float64(held)
 
@@ -152,6 +174,7 @@ func BenchmarkRedis(b *testing.B) {
 
 	harness.CompareOnOneCore(b,
 		row(steady, 1, 1000, harness.Admit, "sluice", r.ours(steady)),
+		row(steady, 1, 1000, harness.Admit, "sluice-goredis", r.oursOnGoRedis(steady)),
 		row(steady, 1, 1000, harness.Admit, "redis-rate", r.redisRate(steady, 0)),
 		row(steady, 1, 1000, harness.Admit, "none", r.ping),
 	)
@@ -159,6 +182,7 @@ func BenchmarkRedis(b *testing.B) {
 	rows := []harness.Row{
 		r.withMemory(row(steady, manyCallers, 1000, harness.Admit, "sluice", r.ours(steady)), r.ours(tight)),
 		r.withMemory(row(steady, manyCallers, 1000, harness.Admit, "redis-rate", r.redisRate(steady, 0)), r.redisRate(tight, 0)),
+		row(steady, manyCallers, 1000, harness.Admit, "sluice-goredis", r.oursOnGoRedis(steady)),
 		row(steady, manyCallers, 1000, harness.Admit, "redis-rate-pool64", r.redisRate(steady, manyCallers)),
 		row(steady, manyCallers, 1000, harness.Admit, "none", r.ping),
 		row(hot, manyCallers, 1, harness.Admit, "sluice", r.ours(hot)),

@@ -11,12 +11,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/redislimit"
+	"github.com/sluice/sluice/redislimit/goredis"
 )
 
 var timing = flag.Bool("timing", false, "run the checks that bound wall-clock time or rate, which need a quiet machine")
@@ -26,6 +28,8 @@ var timing = flag.Bool("timing", false, "run the checks that bound wall-clock ti
 const slack = 800 * time.Millisecond
 
 var noFallback = []redislimit.Option{redislimit.WithFailurePolicy(redislimit.ReturnError), redislimit.WithTimeout(10 * time.Second)}
+
+var quietly = redislimit.WithLogger(slog.New(slog.DiscardHandler))
 
 func startForTiming(t *testing.T) *redistest.Server {
 	t.Helper()
@@ -37,13 +41,13 @@ func startForTiming(t *testing.T) *redistest.Server {
 
 func open(t *testing.T, server *redistest.Server, rule sluice.Rule, opts ...redislimit.Option) *redislimit.Limiter {
 	t.Helper()
-	l, err := redislimit.Open(server.URL(), "api", rule, append(opts, redislimit.WithLogger(slog.New(slog.DiscardHandler)))...)
+	l, err := redislimit.Open(server.URL(), "api", rule, append(opts, quietly)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, l.Close()) })
 	return l
 }
 
-// 3,000 calls are more than the client's queue holds.
+// 3,000 calls are more than are ever in flight.
 func TestNoCallAndNoCloseWaitsLongForAFrozenServer(t *testing.T) {
 	server := startForTiming(t)
 	l := open(t, server, steady)
@@ -114,4 +118,54 @@ func TestFourMachinesTogetherReachTheRate(t *testing.T) {
 			assert.GreaterOrEqual(t, share, c.leastShare)
 		})
 	}
+}
+
+func TestAFailoverBehindOneAddressTakesUnderThreeSeconds(t *testing.T) {
+	startForTiming(t)
+	for name, connect := range map[string]func(addr string) (*redislimit.Limiter, error){
+		"valkey-go": func(addr string) (*redislimit.Limiter, error) {
+			return redislimit.Open("redis://"+addr, "api", steady, quietly)
+		},
+		"go-redis": func(addr string) (*redislimit.Limiter, error) {
+			client := redis.NewClient(&redis.Options{Addr: addr})
+			t.Cleanup(func() { assert.NoError(t, client.Close()) })
+			return goredis.New(client, "api", steady, quietly)
+		},
+	} {
+		old, promoted := redistest.StartPair(t)
+		relay := redistest.StartRelay(t, old.Addr)
+		l := sluice.Must(connect(relay.Addr))
+		degraded := func() bool { return sluice.Must(l.Take(t.Context(), "k", 1)).Degraded }
+		require.False(t, degraded())
+		old.Follow(promoted)
+		require.True(t, degraded())
+
+		start := time.Now()
+		relay.Redirect(promoted.Addr)
+		redistest.Await(t, "Redis decides", func() bool { return !degraded() })
+		t.Logf("%s was back in %v", name, time.Since(start))
+		assert.Less(t, time.Since(start), 3*time.Second, name)
+		require.NoError(t, l.Close())
+	}
+}
+
+func TestMachinesAreCountedInTwoSecondsAndDroppedInTen(t *testing.T) {
+	server := startForTiming(t)
+	var machines []*redislimit.Limiter
+	for range 8 {
+		machines = append(machines, open(t, server, steady))
+		sluice.Must(machines[len(machines)-1].Allow(t.Context(), "k"))
+	}
+	countedWithin := func(limit time.Duration) {
+		start := time.Now()
+		for _, l := range machines {
+			redistest.Await(t, "the count is right", func() bool { return l.Machines() == len(machines) })
+		}
+		t.Logf("%d machines were counted in %v", len(machines), time.Since(start))
+		assert.Less(t, time.Since(start), limit)
+	}
+	countedWithin(2 * time.Second)
+	require.NoError(t, machines[0].Close())
+	machines = machines[1:]
+	countedWithin(10 * time.Second)
 }

@@ -100,6 +100,11 @@ func (r recording) replay(t *testing.T, server *redistest.Server) (decisions []s
 		require.NoError(t, err)
 		decisions = append(decisions, d)
 	}
+	for _, name := range server.Texts("KEYS", "*") {
+		assert.Regexp(t, `^sluice:[^:]+:(#[\w-]{43}(\{\w+\})?|[\da-f.:/]+)$`, name, "only an address may stand in a name")
+		assert.Positive(t, server.Int("PTTL", name))
+	}
+	assert.EqualValues(t, 1, server.Int("DBSIZE"), "the value has moved, or stayed, and was not copied")
 
 	ended := serverTime(server)
 	if !ended.Truncate(time.Hour).Equal(hour) {

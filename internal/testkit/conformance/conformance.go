@@ -49,9 +49,6 @@ type Config struct {
 	// Receipts checks [sluice.TakeWithReceipt] too.
 	Receipts bool
 
-	// LacksMoreAfter is for a store that leaves that field at 0.
-	LacksMoreAfter bool
-
 	// ConvertsOnWrite is for a store whose SetRule leaves each key stored under its old rule until the key is
 	// next written. A key that is not written between two changes skips the rule between them.
 	ConvertsOnWrite bool

@@ -92,9 +92,7 @@ func (l *timeline) decided(t *rapid.T, verb, key string, n int64, got sluice.Dec
 		after = b.ask(now, 0)
 	}
 	require.NoError(t, checkDecision(got, before, after))
-	if !l.config.LacksMoreAfter {
-		require.NoError(t, checkMoreAfter(got, after))
-	}
+	require.NoError(t, checkMoreAfter(got, after))
 }
 
 func (l *timeline) take(t *rapid.T, key string, n int64) sluice.Decision {

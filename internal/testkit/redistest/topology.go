@@ -99,3 +99,19 @@ func StartSentinel(tb testing.TB, password, sentinelPassword string) (primary, r
 	})
 	return primary, replica, sentinel
 }
+
+// StartPair starts a primary and its replica.
+func StartPair(tb testing.TB) (primary, replica *Server) {
+	tb.Helper()
+	primary, replica = Start(tb, "repl-diskless-sync-delay 0"), Start(tb, "repl-diskless-sync-delay 0")
+	replica.Follow(primary)
+	return primary, replica
+}
+
+// Follow makes the server a replica of primary, which it promotes if need be, and waits until it is in sync.
+func (s *Server) Follow(primary *Server) {
+	s.tb.Helper()
+	primary.Do("REPLICAOF", "NO", "ONE")
+	s.Do("REPLICAOF", "127.0.0.1", primary.Port())
+	s.awaitSync()
+}

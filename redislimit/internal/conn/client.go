@@ -2,43 +2,117 @@ package conn
 
 import (
 	"context"
-	"time"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// Client is all that a [Conn] needs of a client library. Each error that it returns is one of this
-// package's three classes.
+// Client is redislimit.Client, which documents it.
 type Client interface {
-	// Do connects if need be, and returns a result for each command. It sends a command again only
-	// after NOSCRIPT, which says that it did not run, so that no charge is made twice.
-	Do(ctx context.Context, commands []Command) ([]Result, error)
-
-	// Slots returns the node ID of each slot's primary and the hash function, giving each node that it
-	// asks the timeout. It returns nil if the server is not a cluster, or does not say.
-	Slots(ctx context.Context, timeout time.Duration) (primaries []string, slotOf func(key string) int64)
-
-	Close()
+	Connect(ctx context.Context) (primaries []string, err error)
+	Do(ctx context.Context, commands [][]string, reply func(i int, texts []string, err error))
 }
 
-// Command is one operation on one Redis key.
-type Command struct {
-	Op   Op
-	Key  string
-	Args [2]string // of the script
+// Call is one request to the script.
+type Call struct {
+	Key    string
+	OldKey string // the name that an earlier version stored the key under, if that differs
+	Arg    string
 }
 
-// Op says what a [Command] does.
-type Op uint8
+func (c *Call) hasTwoKeys() bool { return c.OldKey != "" && c.OldKey != c.Key }
 
-// The operations. A probe is a write, since a replica or a full server still answers reads. It sets a
-// missing key to an empty value for 1 ms, which changes nothing: the script reads that as a new key.
-const (
-	RunScript Op = iota
-	Delete
-	Probe
-)
+type result struct {
+	text string
+	err  error
+}
 
-// Result is the reply to one command. Text is empty unless the reply is a string.
-type Result struct {
-	Text string
-	Err  error
+// run sends the calls in as few script calls as the server allows, and calls heard at each of its replies.
+// It sends a call again only after a reply which says that nothing ran, so that no charge is made twice.
+func (c *Conn) run(ctx context.Context, calls []Call, heard func()) []result {
+	results := make([]result, len(calls))
+	source, sha := script.Source()
+	verb, body := "EVALSHA", sha
+	notRun := make([]int, len(calls))
+	for i := range notRun {
+		notRun[i] = i
+	}
+	for notRun != nil {
+		groups, mixed := [][]int{notRun}, c.mixesKeys.Load()
+		if !mixed {
+			groups = groupByKey(calls, notRun)
+		}
+		commands := make([][]string, len(groups))
+		for i, group := range groups {
+			commands[i] = command(verb, body, calls, group)
+		}
+		notRun = nil
+		loaded := verb == "EVAL"
+		c.client.Do(ctx, commands, func(i int, texts []string, err error) {
+			if err == nil || isReply(err) {
+				heard()
+			}
+			switch group := groups[i]; {
+			case hasCode(err, "NOSCRIPT") && !loaded:
+				verb, body, notRun = "EVAL", source, append(notRun, group...)
+			case hasCode(err, "CROSSSLOT") && mixed:
+				c.mixesKeys.Store(false)
+				notRun = append(notRun, group...)
+			case hasCode(err, "TRYAGAIN") && slices.ContainsFunc(group, func(i int) bool { return calls[i].hasTwoKeys() }):
+				// While a slot moves, a call on two of its keys runs only if both exist.
+				calls, notRun = slices.Clone(calls), append(notRun, group...)
+				for _, i := range group {
+					if calls[i].hasTwoKeys() {
+						calls[i].OldKey = calls[i].Key
+					}
+				}
+			default:
+				for place, index := range group {
+					results[index] = resultOf(texts, place, err)
+				}
+			}
+		})
+	}
+	return results
+}
+
+func groupByKey(calls []Call, indexes []int) (groups [][]int) {
+	places := map[string]int{}
+	for _, i := range indexes {
+		place, seen := places[calls[i].Key]
+		if !seen {
+			place, places[calls[i].Key], groups = len(groups), len(groups), append(groups, nil)
+		}
+		groups[place] = append(groups[place], i)
+	}
+	return groups
+}
+
+func command(verb, body string, calls []Call, group []int) []string {
+	words := append(make([]string, 0, 4+2*len(group)), verb, body, "")
+	var arg strings.Builder
+	arg.Grow(len(group) * len(calls[group[0]].Arg))
+	for _, i := range group {
+		if words = append(words, calls[i].Key); calls[i].OldKey != "" {
+			words = append(words, calls[i].OldKey)
+		}
+		arg.WriteString(calls[i].Arg)
+	}
+	words[2] = strconv.Itoa(len(words) - 3)
+	return append(words, arg.String())
+}
+
+func resultOf(texts []string, place int, err error) result {
+	switch {
+	case err != nil:
+		return result{err: classify(err)}
+	case place >= len(texts):
+		return result{err: classify(ReplyError("the reply is not the script's"))}
+	}
+	if message, failed := strings.CutPrefix(texts[place], script.ErrorPrefix); failed {
+		return result{err: classify(ReplyError(message))}
+	}
+	return result{text: texts[place]}
 }

@@ -1,160 +1,223 @@
-// Package conn sends commands to Redis in batches, answers each within a timeout, and stops sending
-// during an outage, as a circuit breaker. Only valkey.go and dial.go know the client library.
+// Package conn sends calls to Redis in batches, bounds how long each waits, and stops sending during an
+// outage, as a circuit breaker. Only valkey.go and dial.go know a client library.
 package conn
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// maxBatch keeps a batch small enough that Redis works on one while this process fills the next.
-const maxBatch = 32
+const (
+	// How many timeouts a call may wait for the first connection, and behind a Redis that is answering.
+	connectTimeouts = 5
+	queueTimeouts   = 20
 
-// Conn is one limiter's connection to Redis. It is safe for concurrent use.
-//
-// No caller enters the client itself, which ignores a context while its queue is full or while it
-// dials. Callers that arrive together join a batch, which one goroutine sends and one timer bounds.
+	// lateLimit is how long a dial or a call goes on once nobody waits for it. A dial that ended with its
+	// caller's patience would never connect to a distant server, and a late reply tells whether a charge was made.
+	lateLimit = 10 * time.Second
+)
+
+// Config says how a [Conn] behaves.
+type Config struct {
+	Timeout       time.Duration
+	OneKeyPerCall bool
+
+	// OnChange is called with the cause when an outage begins, and with nil when it ends: in order, one call
+	// at a time, and never from a caller's goroutine.
+	OnChange func(cause error)
+
+	// OnAnswer is called when Redis answers during an outage, and again when that ends. The calls that it
+	// makes with [Conn.SendAnyway], on the keys that are reachable, go ahead of the callers'. The end of the
+	// outage waits for it, so it must stop when ctx ends.
+	OnAnswer func(ctx context.Context, reachable func(key string) bool)
+}
+
+// Conn is a connection to one server or to a cluster. It is safe for concurrent use.
 type Conn struct {
-	breaker
-	client  Client
-	timeout time.Duration
-	cancel  context.CancelFunc // ends the breaker's lifetime
+	Config
+	client   Client
+	lifetime context.Context // ends with Close
+	cancel   context.CancelFunc
 
-	recovered atomic.Pointer[time.Time] // when the last outage ended
+	routes    atomic.Pointer[[]*node] // nil until connected; then a node for each slot, or none for one server
+	server    *node                   // has every key that no route names
+	mixesKeys atomic.Bool             // whether one script call may have several clients' keys
 
-	batching sync.Mutex
-	filling  *batch
-	inFlight int // batches begun and not yet answered
+	nodesDown atomic.Int32
+	outages   atomic.Uint64
+
+	mu       sync.Mutex
+	nodes    map[string]*node
+	attempt  *attempt      // the one that is under way, if any
+	reported chan struct{} // closed once OnChange has returned for the latest change
 }
 
-type batch struct {
-	commands []Command
-	once     sync.Once
-	answered chan struct{}
-	results  []Result
-	err      error // why there are no results
-	closed   bool  // whether Close came before the answer
+type attempt struct {
+	done chan struct{}
+	err  error
 }
 
-// New returns a Conn, and does not call Redis. It calls onChange with the cause when an outage begins,
-// and with nil when it ends: in order, one call at a time, and never from a caller's goroutine.
-func New(client Client, timeout time.Duration, onChange func(cause error)) *Conn {
-	lifetime, cancel := context.WithCancel(context.Background())
-	return &Conn{breaker: breaker{lifetime: lifetime, onChange: onChange}, client: client, timeout: timeout, cancel: cancel}
+// New returns a Conn that connects in the background.
+func New(client Client, config Config) *Conn {
+	c := &Conn{Config: config, client: client}
+	c.lifetime, c.cancel = context.WithCancel(context.Background())
+	c.server = &node{Conn: c}
+	c.nodes = map[string]*node{"": c.server}
+	c.connect()
+	return c
 }
 
-// Close stops the probes and closes the client. A command that fails from then on gets [ErrClosed].
-func (c *Conn) Close() {
-	c.cancel()
-	c.client.Close()
-}
+// Close stops the probes. Calls that are in flight, and later ones, get [ErrClosed].
+func (c *Conn) Close() { c.cancel() }
 
-// Send never blocks on the network. A command whose key is in an outage fails at once, and is not sent.
-func (c *Conn) Send(command Command) Pending {
-	if o := c.outage.Load(); o.covers(command.Key) {
-		return Pending{err: o.cause}
+// Down reports whether there is an outage now, on any node.
+func (c *Conn) Down() bool { return c.nodesDown.Load() > 0 }
+
+// Outages returns how many outages have begun.
+func (c *Conn) Outages() uint64 { return c.outages.Load() }
+
+// Up reports whether a call on the key would be sent.
+func (c *Conn) Up(key string) bool { return c.nodeOf(key).outage.Load() == nil }
+
+func (c *Conn) nodeOf(key string) *node {
+	if routes := c.routes.Load(); routes != nil && len(*routes) > 0 {
+		return (*routes)[SlotOf(key)]
 	}
-	c.batching.Lock()
-	defer c.batching.Unlock()
-	b := c.filling
-	if b == nil {
-		b = &batch{answered: make(chan struct{})}
-		c.inFlight++
-		c.filling = b
-		go c.flush(b, c.inFlight > 1, time.Now())
-	}
-	if b.commands = append(b.commands, command); len(b.commands) == maxBatch {
-		c.filling = nil
-	}
-	return Pending{batch: b, index: len(b.commands) - 1}
+	return c.server
 }
 
-func (c *Conn) flush(b *batch, busy bool, begun time.Time) {
-	outagesBefore := c.Outages()
-	if busy {
-		runtime.Gosched() // Redis has work, so let the callers that are ready to run join first.
+// Send blocks only for the first connection, and ctx bounds only that. A call whose node is in an outage
+// fails at once, and is not sent.
+func (c *Conn) Send(ctx context.Context, call Call) Pending {
+	if cause := c.nodeOf(call.Key).outage.Load(); cause != nil {
+		return Pending{err: *cause}
 	}
-	c.batching.Lock()
-	if c.filling == b {
-		c.filling = nil
-	}
-	c.batching.Unlock()
-
-	// A context with no deadline makes the client read its socket all the time, so that it sees a
-	// restart before the next call does.
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	timer := time.AfterFunc(c.timeout-time.Since(begun), func() {
-		c.answer(b, outagesBefore, nil, fmt.Errorf("%w: no answer in %v", ErrUnavailable, c.timeout))
-		cancel()
-	})
-	results, err := c.client.Do(ctx, b.commands)
-	timer.Stop()
-	c.answer(b, outagesBefore, results, err)
+	return c.SendAnyway(ctx, call)
 }
 
-// answer completes the batch, unless that has been done. The breaker opens before any caller sees the error.
-func (c *Conn) answer(b *batch, outagesBefore uint64, results []Result, err error) {
-	b.once.Do(func() {
-		b.results, b.err, b.closed = results, err, c.lifetime.Err() != nil
-		var cause error
-		var failed []string
-		for i := range b.commands {
-			if _, err := b.result(i); errors.Is(err, ErrUnavailable) {
-				cause, failed = err, append(failed, b.commands[i].Key)
+// SendAnyway is Send, during an outage too.
+func (c *Conn) SendAnyway(ctx context.Context, call Call) Pending {
+	if c.routes.Load() == nil {
+		if err := c.awaitConnection(ctx); err != nil {
+			if errors.Is(err, ErrUnavailable) {
+				c.server.trip(err, call.Key)
 			}
+			return Pending{err: err}
 		}
-		if cause != nil && c.trip(outagesBefore, cause, failed) {
-			go c.probeUntilRecovery()
-		}
-		c.batching.Lock()
-		c.inFlight--
-		c.batching.Unlock()
-		close(b.answered)
-	})
+	}
+	return c.nodeOf(call.Key).send(call)
 }
 
-func (b *batch) result(i int) (string, error) {
-	result := Result{Err: b.err}
-	if b.err == nil {
-		result = b.results[i]
-	}
-	if result.Err != nil && b.closed {
-		return "", ErrClosed
-	}
-	return result.Text, result.Err
-}
-
-// Pending is a command in flight. The zero value is one that needed no answer.
-type Pending struct {
-	batch *batch // nil if the command was not sent, because of err
-	index int
-	err   error
-}
-
-// Await returns the context's error if that ends before the command is answered. Call Result next.
-func (p Pending) Await(ctx context.Context) error {
-	if p.batch == nil || ctx.Done() == nil {
-		return nil // Result waits as well, at less cost than a select.
-	}
+func (c *Conn) awaitConnection(ctx context.Context) error {
+	a, limit := c.connect(), connectTimeouts*c.Timeout
 	select {
-	case <-p.batch.answered:
-		return nil
+	case <-a.done:
+		return a.err
+	case <-time.After(limit):
+		return fmt.Errorf("%w: no connection in %v", ErrUnavailable, limit)
 	case <-ctx.Done():
 		return ctx.Err()
+	case <-c.lifetime.Done():
+		return ErrClosed
 	}
 }
 
-// Result waits for the reply, for at most the timeout. An outage is an error that wraps [ErrUnavailable].
-func (p Pending) Result() (string, error) {
-	if p.batch == nil {
-		return "", p.err
+// connect is a singleflight that connects if need be, and learns the routes anew.
+func (c *Conn) connect() *attempt {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.attempt == nil {
+		a := &attempt{done: make(chan struct{})}
+		c.attempt = a
+		go func() {
+			if err := c.learnRoutes(); err != nil {
+				a.err = notSent(classify(err))
+			}
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.attempt = nil
+			close(a.done)
+		}()
 	}
-	<-p.batch.answered
-	return p.batch.result(p.index)
+	return c.attempt
+}
+
+func (c *Conn) learnRoutes() error {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(c.lifetime, max(lateLimit, connectTimeouts*c.Timeout))
+	defer cancel()
+	primaries, err := c.client.Connect(ctx)
+	if err == nil && primaries == nil {
+		err = c.loadScript(ctx)
+	}
+	if err != nil {
+		return err
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	routes := make([]*node, len(primaries))
+	for slot, primary := range primaries {
+		if c.nodes[primary] == nil {
+			// A client dials each node at its first call, so that may take as long as a first connection.
+			c.nodes[primary] = &node{Conn: c, heard: began.Add((connectTimeouts - 1) * c.Timeout)}
+		}
+		routes[slot] = c.nodes[primary]
+	}
+	c.routes.Store(&routes)
+	return nil
+}
+
+// loadScript runs the script on no keys. A proxy that shards by a call's first key refuses that, and must
+// not be given the keys of several clients together.
+func (c *Conn) loadScript(ctx context.Context) (failure error) {
+	source, _ := script.Source()
+	c.client.Do(ctx, [][]string{{"EVAL", source, "0", ""}}, func(_ int, _ []string, err error) {
+		c.mixesKeys.Store(err == nil && !c.OneKeyPerCall)
+		denied := hasCode(err, "NOAUTH") || hasCode(err, "WRONGPASS") || hasCode(err, "NOPERM")
+		if err != nil && (denied || !isReply(err) || transientReply.MatchString(err.Error())) {
+			failure = err
+		}
+	})
+	return failure
+}
+
+// countDown records that a node's outage began, or with a nil cause that it ended. The nodes' outages count
+// as one for as long as they overlap.
+func (c *Conn) countDown(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if cause == nil && c.nodesDown.Add(-1) > 0 || cause != nil && c.nodesDown.Add(1) > 1 {
+		return
+	}
+	if cause != nil {
+		c.outages.Add(1)
+	}
+
+	// A slow log or hook must delay neither a call nor the recovery.
+	earlier, reported := c.reported, make(chan struct{})
+	c.reported = reported
+	go func() {
+		defer close(reported)
+		if earlier != nil {
+			<-earlier
+		}
+		c.OnChange(cause)
+	}()
+}
+
+// sleep reports false if the Conn was closed.
+func (c *Conn) sleep(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-c.lifetime.Done():
+		return false
+	}
 }

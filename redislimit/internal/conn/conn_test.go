@@ -2,7 +2,7 @@ package conn
 
 import (
 	"context"
-	"slices"
+	"io"
 	"strconv"
 	"sync"
 	"testing"
@@ -13,104 +13,171 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const timeout = 100 * time.Millisecond
+const (
+	timeout = 100 * time.Millisecond
+	grace   = graceRounds * time.Millisecond
+)
 
-// fakeClient answers each command with its key. While it is stuck it ignores its context, as a real client
-// does when its queue is full.
+// fakeClient answers each call with its key, once serve has returned. Like a real one, it may ignore its context.
 type fakeClient struct {
-	mu      sync.Mutex
-	stuck   chan struct{}
-	failing bool
-	batches [][]Command
-	times   []time.Time
+	connect func()
+	serve   func(keys []string) error
 }
 
-func (f *fakeClient) Do(_ context.Context, commands []Command) (results []Result, _ error) {
-	f.mu.Lock()
-	f.batches, f.times = append(f.batches, commands), append(f.times, time.Now())
-	failing := f.failing
-	f.mu.Unlock()
-	if f.stuck != nil {
-		<-f.stuck
+func (f fakeClient) Connect(context.Context) ([]string, error) {
+	if f.connect != nil {
+		f.connect()
 	}
-	if failing {
-		return nil, ErrUnavailable
-	}
-	for _, command := range commands {
-		results = append(results, Result{Text: command.Key})
-	}
-	return results, nil
-}
-
-func (*fakeClient) Slots(context.Context, time.Duration) ([]string, func(string) int64) {
 	return nil, nil
 }
 
-func (*fakeClient) Close() {}
-
-func (f *fakeClient) setFailing(failing bool) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.failing = failing
-}
-
-func TestEachCommandGetsItsOwnReply(t *testing.T) {
-	client := new(fakeClient)
-	c := New(client, time.Hour, nil)
-	defer c.Close()
-	var sent []Pending
-	for i := range 10 * maxBatch {
-		sent = append(sent, c.Send(Command{Key: strconv.Itoa(i)}))
-	}
-	for i, pending := range sent {
-		text, err := pending.Result()
-		require.NoError(t, err)
-		assert.Equal(t, strconv.Itoa(i), text)
-	}
-	assert.Len(t, slices.Concat(client.batches...), len(sent))
-	for _, batch := range client.batches {
-		assert.LessOrEqual(t, len(batch), maxBatch)
-	}
-}
-
-func TestOnlyTheFirstCallWaitsForAStuckClient(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		client := &fakeClient{stuck: make(chan struct{})}
-		defer close(client.stuck)
-		c := New(client, timeout, func(error) {})
-		defer c.Close()
-		start := time.Now()
-		for range 100 {
-			_, err := c.Send(Command{Key: "k"}).Result()
-			require.ErrorIs(t, err, ErrUnavailable)
-			require.Equal(t, timeout, time.Since(start))
+func (f fakeClient) Do(_ context.Context, commands [][]string, reply func(int, []string, error)) {
+	for i, words := range commands {
+		var err error
+		keys := words[3 : len(words)-1]
+		if len(keys) > 0 {
+			err = f.serve(keys)
 		}
+		reply(i, keys, err)
+	}
+}
+
+// inBubble runs a test on a fake clock. The test gets the changes of the breaker too.
+func inBubble(t *testing.T, client fakeClient, test func(t *testing.T, c *Conn, changes <-chan error)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		changes := make(chan error, 10)
+		c := New(client, Config{Timeout: timeout, OnChange: func(cause error) { changes <- cause }, OnAnswer: func(context.Context, func(string) bool) {}})
+		test(t, c, changes)
+		c.Close()
+		time.Sleep(time.Hour) // so that every late call ends
+	})
+}
+
+func sleeping(d time.Duration) func([]string) error {
+	return func([]string) error {
+		time.Sleep(d)
+		return nil
+	}
+}
+
+func TestEachCallGetsItsOwnReply(t *testing.T) {
+	client := fakeClient{serve: func(keys []string) error {
+		assert.LessOrEqual(t, len(keys), maxQueuedBatch)
+		time.Sleep(time.Millisecond)
+		return nil
+	}}
+	inBubble(t, client, func(t *testing.T, c *Conn, _ <-chan error) {
+		var sent []Pending
+		for i := range 5000 {
+			sent = append(sent, c.Send(t.Context(), Call{Key: strconv.Itoa(i)}))
+		}
+		for i, pending := range sent {
+			text, err := pending.Result()
+			require.NoError(t, err)
+			require.Equal(t, strconv.Itoa(i), text)
+		}
+	})
+}
+
+func TestALoneCallerWaitsForNoCompany(t *testing.T) {
+	inBubble(t, fakeClient{serve: sleeping(0)}, func(t *testing.T, c *Conn, _ <-chan error) {
+		start := time.Now()
+		_, err := c.Send(t.Context(), Call{Key: "k"}).Result()
+		require.NoError(t, err)
+		assert.Zero(t, time.Since(start))
+	})
+}
+
+func TestOnlyTheFirstCallWaitsForASilentServer(t *testing.T) {
+	inBubble(t, fakeClient{serve: sleeping(3 * time.Second)}, func(t *testing.T, c *Conn, _ <-chan error) {
+		start := time.Now()
+		first := c.Send(t.Context(), Call{Key: "k"})
+		_, err := first.Result()
+		require.ErrorIs(t, err, ErrInDoubt)
+		for range 100 {
+			_, err := c.Send(t.Context(), Call{Key: "k"}).Result()
+			require.ErrorIs(t, err, ErrUnavailable)
+			require.NotErrorIs(t, err, ErrInDoubt)
+			require.Equal(t, timeout+grace, time.Since(start))
+		}
+		text, err := first.Outcome()
+		require.NoError(t, err)
+		assert.Equal(t, "k", text)
 		assert.EqualValues(t, 1, c.Outages())
 	})
 }
 
-func TestProbesBackOffAndStartSlowlyAfterARecentOutage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		client, changes := new(fakeClient), make(chan error, 2)
-		c := New(client, timeout, func(cause error) { changes <- cause })
-		defer c.Close()
+func TestTheFirstConnectionIsAwaitedForFiveTimeoutsAndGoesOn(t *testing.T) {
+	inBubble(t, fakeClient{connect: func() { time.Sleep(time.Second) }, serve: sleeping(0)}, func(t *testing.T, c *Conn, changes <-chan error) {
+		start := time.Now()
+		_, err := c.Send(t.Context(), Call{Key: "k"}).Result()
+		require.ErrorIs(t, err, ErrUnavailable)
+		assert.Equal(t, 5*timeout, time.Since(start))
+		require.Error(t, <-changes)
+		require.NoError(t, <-changes)
+		assert.Equal(t, time.Second, time.Since(start))
+	})
+}
 
-		// outage returns the milliseconds between the failed command and the probes that follow it.
+func TestACallBehindAServerThatAnswersWaitsTwentyTimeouts(t *testing.T) {
+	var turn chan struct{}
+	oneAtATime := func([]string) error {
+		turn <- struct{}{}
+		time.Sleep(timeout / 2)
+		<-turn
+		return nil
+	}
+	inBubble(t, fakeClient{serve: oneAtATime}, func(t *testing.T, c *Conn, _ <-chan error) {
+		turn = make(chan struct{}, 1)
+		start := time.Now()
+		var last Pending
+		for range 100 * maxQueuedBatch {
+			last = c.Send(t.Context(), Call{Key: "k"})
+		}
+		_, err := last.Result()
+		require.ErrorIs(t, err, ErrOverloaded)
+		assert.Equal(t, 20*timeout, time.Since(start))
+		assert.Zero(t, c.Outages())
+	})
+}
+
+func TestAConnectionThatIsStillDiallingIsNotAnOutage(t *testing.T) {
+	var once sync.Once
+	serve := func([]string) error {
+		wait := 35 * time.Millisecond
+		once.Do(func() { wait *= 5 })
+		time.Sleep(wait)
+		return nil
+	}
+	inBubble(t, fakeClient{serve: serve}, func(t *testing.T, c *Conn, _ <-chan error) {
+		_, err := c.Send(t.Context(), Call{Key: "k"}).Result()
+		require.NoError(t, err)
+	})
+}
+
+func TestProbesBackOffAndStartSlowlyAfterARecentOutage(t *testing.T) {
+	var mu sync.Mutex
+	var failUntil time.Time
+	var times []time.Time
+	serve := func([]string) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if times = append(times, time.Now()); time.Now().Before(failUntil) {
+			return io.EOF
+		}
+		return nil
+	}
+	inBubble(t, fakeClient{serve: serve}, func(t *testing.T, c *Conn, changes <-chan error) {
+		// outage returns the milliseconds between the failed call and the probes that follow it.
 		outage := func(length time.Duration) (gaps []int64) {
-			client.times = nil
-			client.setFailing(true)
-			_, err := c.Send(Command{Key: "k"}).Result()
+			times, failUntil = nil, time.Now().Add(length)
+			_, err := c.Send(t.Context(), Call{Key: "k"}).Result()
 			require.ErrorIs(t, err, ErrUnavailable)
 			require.ErrorIs(t, <-changes, ErrUnavailable)
-			down := c.WhileDown("k")
-			time.Sleep(length)
-			require.NoError(t, down.Err())
-			client.setFailing(false)
 			require.NoError(t, <-changes)
-			require.Error(t, down.Err())
-			synctest.Wait()
-			for i := range len(client.times) - 1 {
-				gaps = append(gaps, client.times[i+1].Sub(client.times[i]).Milliseconds())
+			for i := range len(times) - 1 {
+				gaps = append(gaps, times[i+1].Sub(times[i]).Milliseconds())
 			}
 			return gaps
 		}
@@ -119,4 +186,25 @@ func TestProbesBackOffAndStartSlowlyAfterARecentOutage(t *testing.T) {
 		time.Sleep(flapInterval)
 		assert.Equal(t, []int64{10}, outage(time.Millisecond))
 	})
+}
+
+func TestAServerThatShardsGetsOneKeyInEachCall(t *testing.T) {
+	serve := func(keys []string) error {
+		if time.Sleep(time.Millisecond); keys[0] != keys[len(keys)-1] {
+			return ReplyError("CROSSSLOT Keys in request don't hash to the same slot")
+		}
+		return nil
+	}
+	inBubble(t, fakeClient{serve: serve}, func(t *testing.T, c *Conn, _ <-chan error) {
+		synctest.Wait()
+		results := c.run(t.Context(), []Call{{Key: "a"}, {Key: "b"}}, func() {})
+		assert.Equal(t, []result{{text: "a"}, {text: "b"}}, results)
+	})
+}
+
+func TestEachHashTagIsInItsSlot(t *testing.T) {
+	assert.Equal(t, 0x31c3, SlotOf("123456789"), "the check value of the cluster specification")
+	for slot := range Slots {
+		require.Equal(t, slot, SlotOf("any"+HashTag(slot)))
+	}
 }

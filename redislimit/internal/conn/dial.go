@@ -2,9 +2,13 @@ package conn
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -13,8 +17,8 @@ import (
 )
 
 const (
-	// dialTimeout bounds an attempt to connect, for which no call waits longer than its own timeout.
-	// While one hangs no other is made, so it is also how late a recovery can be noticed.
+	// dialTimeout bounds an attempt to connect. While one hangs no other is made, so it is also how late a
+	// recovery can be noticed.
 	dialTimeout = 2 * time.Second
 
 	// topologyInterval is how often to ask which nodes are the primaries. A frozen primary closes no
@@ -31,29 +35,64 @@ const (
 var errBadURL = errors.New("redislimit: the URL is not of the form " +
 	"redis[s]://[user:password@]host[:port][/db][?option=value&...], with any /, ?, #, @ or % in a password escaped")
 
-// Open returns a [Client] that connects when it is first used. Each of adjust may change the options.
-func Open(rawURL string, timeout time.Duration, adjust []func(*valkey.ClientOption)) (Client, error) {
+// urlOptions are those that valkey-go reads, which drops any other in silence, and those read here.
+var urlOptions = []string{
+	"addr", "client_cache", "client_name", "db", "dial_timeout", "master_set", "max_retries", "protocol",
+	"sentinel_password", "sentinel_username", "skip_verify", "ssl", "tls", "write_timeout",
+}
+
+func parseURL(rawURL string) (options valkey.ClientOption, _ error) {
 	parsed, err := url.Parse(rawURL)
 	if err != nil || parsed.Opaque != "" || strings.Contains(rawURL, "#") || strings.Contains(parsed.RawQuery, "@") {
-		return nil, errBadURL
+		return options, errBadURL
 	}
-	query, queryErr := url.ParseQuery(parsed.RawQuery)
-	options, err := valkey.ParseURL(rawURL)
-	if err != nil || queryErr != nil {
-		return nil, errBadURL
+	query, err := url.ParseQuery(parsed.RawQuery)
+	if err != nil {
+		return options, errBadURL
 	}
+	for name := range query {
+		if !slices.Contains(urlOptions, name) {
+			return options, fmt.Errorf("redislimit: the URL has an unknown option: the options are %s", strings.Join(urlOptions, ", "))
+		}
+	}
+	switches := slices.Concat(query["ssl"], query["tls"])
+	if slices.ContainsFunc(switches, isTrue) && (parsed.Scheme == "redis" || parsed.Scheme == "valkey") {
+		parsed.Scheme += "s"
+	}
+	if options, err = valkey.ParseURL(parsed.String()); err != nil {
+		return options, errBadURL
+	}
+	for _, value := range switches {
+		if on, err := strconv.ParseBool(value); err != nil || on != (options.TLSConfig != nil) {
+			return options, errors.New("redislimit: the URL's ssl or tls must be true or false, and agree with its scheme")
+		}
+	}
+	options.Sentinel.Username, options.Sentinel.Password = query.Get("sentinel_username"), query.Get("sentinel_password")
+	return options, nil
+}
 
-	options.DisableCache = true // an ACL may deny CLIENT TRACKING
-	options.DisableRetry = true // the circuit breaker decides when to try again
+func isTrue(text string) bool {
+	on, _ := strconv.ParseBool(text)
+	return on
+}
+
+// Open returns a [Client] that has yet to connect. Each of adjust may change the options.
+func Open(rawURL string, timeout time.Duration, adjust []func(*valkey.ClientOption)) (*Dialer, error) {
+	options, err := parseURL(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	options.PipelineMultiplex = -1 // One connection to each node carries all that Redis can serve.
+	options.DisableCache = true    // an ACL may deny CLIENT TRACKING
+	options.DisableRetry = true    // the circuit breaker decides when to try again
 	options.AlwaysPipelining = true
 	if options.Dialer.Timeout == 0 {
-		options.Dialer.Timeout = max(dialTimeout, timeout)
+		options.Dialer.Timeout = max(dialTimeout, connectTimeouts*timeout)
 	}
 	options.ClusterOption.ShardsRefreshInterval = topologyInterval
 	if options.TLSConfig != nil && options.Sentinel.MasterSet != "" {
 		options.TLSConfig.ServerName = "" // each server is checked against the name that it is dialled by
 	}
-	options.Sentinel.Username, options.Sentinel.Password = query.Get("sentinel_username"), query.Get("sentinel_password")
 	options.Sentinel.Dialer, options.Sentinel.TLSConfig = options.Dialer, options.TLSConfig
 	options.Sentinel.TopologyRefreshInterval = topologyInterval
 	for _, change := range adjust {
@@ -62,52 +101,71 @@ func Open(rawURL string, timeout time.Duration, adjust []func(*valkey.ClientOpti
 	if options.ConnLifetime != 0 {
 		return nil, errors.New("redislimit: ConnLifetime must be 0: with it the client sends a charge twice")
 	}
-	d := &dialer{options: options}
-	return valkeyClient{d.connect, d.close}, nil
+	return &Dialer{options: options}, nil
 }
 
-// dialer connects once. The client reconnects by itself from then on.
-type dialer struct {
+// Dialer is a [Client] that makes its own valkey-go client. That reconnects by itself once it is made.
+type Dialer struct {
+	Valkey
 	options valkey.ClientOption
 
-	mu     sync.Mutex // held while dialling, so that there is one attempt at a time
-	client valkey.Client
+	mu     sync.Mutex // held while dialling
 	closed bool
 }
 
-func (d *dialer) connect(ctx context.Context) (valkey.Client, error) {
+// Connect implements [Client].
+func (d *Dialer) Connect(ctx context.Context) ([]string, error) {
+	if err := d.dial(ctx); err != nil {
+		return nil, err
+	}
+	return d.Valkey.Connect(ctx)
+}
+
+func (d *Dialer) dial(ctx context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	switch {
-	case d.closed:
-		return nil, ErrClosed
-	case ctx.Err() != nil: // It ended behind another attempt.
-		return nil, classify(ctx.Err(), false)
-	case d.client != nil:
-		return d.client, nil
+	if d.closed {
+		return ErrClosed
+	}
+	if d.Client != nil {
+		return nil
 	}
 	client, err := valkey.NewClient(d.options)
 	if err == nil {
-		d.client = client
-		return client, nil
+		d.Client = client
+		return nil
 	}
 	if client != nil {
 		go client.Close()
 	}
 	if valkey.IsValkeyNil(err) {
-		return nil, fmt.Errorf("%w: Sentinel knows no master set %q", errPermanent, d.options.Sentinel.MasterSet)
+		return ReplyError(fmt.Sprintf("Sentinel knows no master set %q", d.options.Sentinel.MasterSet))
 	}
-	return nil, classifyValkey(err)
+	return ExplainHandshake(ctx, markReply(err), d.dialSocket)
 }
 
-func (d *dialer) close() {
+func (d *Dialer) dialSocket(ctx context.Context) (net.Conn, error) {
+	switch o := &d.options; {
+	case len(o.InitAddress) == 0:
+		return nil, valkey.ErrNoAddr
+	case o.DialCtxFn != nil:
+		return o.DialCtxFn(ctx, o.InitAddress[0], &o.Dialer, o.TLSConfig)
+	case o.TLSConfig != nil:
+		return (&tls.Dialer{NetDialer: &o.Dialer, Config: o.TLSConfig}).DialContext(ctx, "tcp", o.InitAddress[0])
+	default:
+		return o.Dialer.DialContext(ctx, "tcp", o.InitAddress[0])
+	}
+}
+
+// Close closes the client's connections.
+func (d *Dialer) Close() {
 	finished, finish := context.WithTimeout(context.Background(), closeTimeout)
 	go func() {
 		defer finish()
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if d.closed = true; d.client != nil {
-			d.client.Close()
+		if d.closed = true; d.Client != nil {
+			d.Client.Close()
 		}
 	}()
 	<-finished.Done()

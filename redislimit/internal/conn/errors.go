@@ -4,11 +4,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"regexp"
 	"strings"
 )
 
-// The three classes of error. Only ErrUnavailable opens the circuit breaker.
+// The three classes of error.
 var (
 	ErrUnavailable = errors.New("redislimit: Redis is unavailable")
 	ErrClosed      = errors.New("redislimit: the limiter is closed")
@@ -18,20 +19,60 @@ var (
 	errPermanent = errors.New("redislimit: the call failed")
 )
 
-// transientReply matches the replies of a server that may recover by itself. Redis 6.2 puts them inside
-// a script error's text.
-var transientReply = regexp.MustCompile(
-	`(^|[ -])(LOADING|BUSY|READONLY|OOM|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|MOVED|ASK) |max number of clients`)
+// Two kinds of ErrUnavailable. After any other, the call is known not to have run.
+var (
+	// ErrInDoubt is for a call that was sent and not answered. [Pending.Outcome] may tell more.
+	ErrInDoubt = fmt.Errorf("%w", ErrUnavailable)
 
-// classify gives a client's error its class. isReply says that the server sent it. Only the text is kept:
-// a wrapped context error would pass for the caller's own, and a server's reply may hold a password.
-func classify(err error, isReply bool) error {
-	class := ErrUnavailable
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	if untrusted || isReply && !transientReply.MatchString(err.Error()) {
-		class = errPermanent
-	}
+	// ErrOverloaded is for a call that waited too long behind others, which Redis was answering. It begins
+	// no outage.
+	ErrOverloaded = fmt.Errorf("%w: it has more calls than it can answer in time", ErrInDoubt)
+)
+
+// transientReply matches the replies of a server that may recover by itself. Redis 6.2 puts them inside
+// a script error's text. Those in words are from Redis, Envoy's proxy, Upstash and Dragonfly.
+var transientReply = regexp.MustCompile(
+	`(^|[ -])(LOADING|BUSY|READONLY|OOM|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|MOVED|ASK) |max number of clients` +
+		`|no upstream host|upstream failure|max concurrent connections exceeded|max requests limit exceeded|Out of memory`)
+
+// ReplyError is an error that the server sent, or that is as final as one.
+type ReplyError string
+
+func (e ReplyError) Error() string { return string(e) }
+
+// RedisError marks the error as a reply, as go-redis marks its own.
+func (ReplyError) RedisError() {}
+
+func isReply(err error) bool {
+	var reply interface{ RedisError() }
+	return errors.As(err, &reply)
+}
+
+func hasCode(err error, code string) bool {
+	return err != nil && strings.Contains(err.Error(), code+" ")
+}
+
+// classify gives a client's error its class. Only the text is kept: a wrapped context error would pass
+// for the caller's own, and a server's reply may hold a password.
+func classify(err error) error {
 	// A server that does not know a command, such as AUTH, repeats its arguments.
 	text, _, _ := strings.Cut(err.Error(), ", with args beginning with")
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	network, _ := errors.AsType[*net.OpError](err)
+	class := ErrInDoubt
+	switch {
+	case untrusted || isReply(err) && !transientReply.MatchString(text):
+		class = errPermanent
+	case network != nil && network.Op == "dial", isReply(err) && !strings.Contains(text, "upstream failure"):
+		class = ErrUnavailable
+	}
 	return fmt.Errorf("%w: %s", class, text)
+}
+
+// notSent returns the error of one call as that of others, which were not sent because of it.
+func notSent(err error) error {
+	if !errors.Is(err, ErrInDoubt) {
+		return err
+	}
+	return fmt.Errorf("%w%s", ErrUnavailable, strings.TrimPrefix(err.Error(), ErrUnavailable.Error()))
 }

@@ -3,7 +3,10 @@ package conn
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
+
+	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
 const (
@@ -14,66 +17,91 @@ const (
 	// An outage this soon after the last means that the server answers a probe but cannot take the load.
 	// Probes then start at the longest gap, or the limiter would wait and log ten times a second.
 	flapInterval = time.Second
+
+	// lateProbeWait is how long a probe that has timed out delays the next, which may go another way.
+	lateProbeWait = time.Second
+
+	// hangUps is how many of a client's connections are closed at once. valkey-go picks one of up to four
+	// at random for each command.
+	hangUps = 16
 )
 
-// probeUntilRecovery sends one probe at a time, until the outage is over.
-func (c *Conn) probeUntilRecovery() {
+// trip opens the circuit breaker, after a call on the key failed. Only a probe closes it.
+func (n *node) trip(cause error, key string) {
+	cause = notSent(cause)
+	if n.lifetime.Err() == nil && n.outage.CompareAndSwap(nil, &cause) {
+		n.countDown(cause)
+		go n.probeUntilRecovery(cause, key)
+	}
+}
+
+func (n *node) probeUntilRecovery(cause error, key string) {
 	gap := minProbeGap
-	if last := c.recovered.Load(); last != nil && time.Since(*last) < flapInterval {
+	n.queue.Lock()
+	if time.Since(n.recovered) < flapInterval {
 		gap = maxProbeGap
 	}
-	for ; ; gap = min(2*gap, maxProbeGap) {
-		select {
-		case <-c.lifetime.Done():
-			return
-		case <-time.After(gap):
-		}
-		known := c.outage.Load()
-		if revised := c.probe(known); c.revise(known, revised) && revised == nil {
-			c.recovered.Store(new(time.Now()))
+	n.queue.Unlock()
+
+	for timely := false; !timely; gap = min(2*gap, maxProbeGap) {
+		n.reroute(cause)
+		if !n.sleep(gap) {
 			return
 		}
-	}
-}
-
-// probe tries each key that failed, and returns what is left of the outage, or nil. A permanent error
-// ends the outage too, so that callers see it.
-func (c *Conn) probe(known *outage) *outage {
-	commands := make([]Command, len(known.failed))
-	for i, key := range known.failed {
-		commands[i] = Command{Op: Probe, Key: key}
-	}
-	ctx, cancel := context.WithTimeout(c.lifetime, c.timeout)
-	defer cancel()
-	results, err := c.client.Do(ctx, commands)
-	if errors.Is(err, ErrUnavailable) {
-		return known
-	}
-
-	left := &outage{cause: known.cause, only: known.only}
-	for i, result := range results {
-		if errors.Is(result.Err, ErrUnavailable) {
-			left.failed = append(left.failed, known.failed[i])
+		timely, cause = n.probe(key)
+		if n.nodeOf(key) != n {
+			break // The routes have changed, and the key's new node has a breaker of its own.
+		}
+		if cause == nil {
+			ctx, cancel := context.WithTimeout(n.lifetime, maxProbeGap)
+			n.OnAnswer(ctx, func(key string) bool { return n.nodeOf(key) == n })
+			cancel()
 		}
 	}
-	if left.failed == nil {
-		return nil
-	}
-	if known.only == nil || len(left.failed) < len(known.failed) {
-		left.only = c.keysOfNodes(left.failed)
-	}
-	return left
+
+	n.queue.Lock()
+	n.recovered = time.Now()
+	n.outage.Store(nil)
+	n.countDown(nil)
+	n.queue.Unlock()
+	n.OnAnswer(n.lifetime, n.Up)
 }
 
-// keysOfNodes returns a test for all keys on the nodes that hold the given ones, or nil if those are not known.
-func (c *Conn) keysOfNodes(keys []string) func(key string) bool {
-	primaries, slotOf := c.client.Slots(c.lifetime, c.timeout)
-	nodes := map[string]bool{}
-	for _, key := range keys {
-		if primaries == nil || primaries[slotOf(key)] == "" {
-			return nil
-		}
-		nodes[primaries[slotOf(key)]] = true
+// probe tries a write, since a replica or a full server still answers reads. It reports whether that ends
+// the outage. A permanent error does, so that callers see it.
+func (n *node) probe(key string) (recovered bool, _ error) {
+	sent := n.SendAnyway(n.lifetime, Call{Key: key, Arg: script.ProbeArg})
+	_, err := sent.Result()
+	if !errors.Is(err, ErrInDoubt) {
+		return !errors.Is(err, ErrUnavailable) && n.lifetime.Err() == nil, err
 	}
-	return func(key string) bool { return nodes[primaries[slotOf(key)]] }
+	outcome := make(chan error, 1)
+	go func() {
+		_, err := sent.Outcome()
+		outcome <- err
+	}()
+	select {
+	case err = <-outcome:
+	case <-time.After(lateProbeWait):
+	case <-n.lifetime.Done():
+	}
+	return false, err
+}
+
+// reroute looks for the primary that has taken over. In a cluster that is a new map. Behind one address the old
+// primary keeps its connections and answers READONLY, so it is asked to hang up, and the client dials again.
+func (n *node) reroute(cause error) {
+	switch routes := n.routes.Load(); {
+	case routes == nil: // The probe connects.
+	case len(*routes) > 0:
+		n.connect()
+	case hasCode(cause, "READONLY"):
+		ctx, cancel := context.WithTimeout(n.lifetime, lateProbeWait)
+		defer cancel()
+		var quitting sync.WaitGroup
+		for range hangUps {
+			quitting.Go(func() { n.client.Do(ctx, [][]string{{"QUIT"}}, func(int, []string, error) {}) })
+		}
+		quitting.Wait()
+	}
 }

@@ -3,120 +3,81 @@ package conn
 import (
 	"context"
 	"errors"
-	"time"
+	"fmt"
+	"strconv"
 
 	"github.com/valkey-io/valkey-go"
-
-	"github.com/sluice/sluice/redislimit/internal/script"
 )
 
-// nodesAsked is how many nodes one probe asks for the cluster's map before it gives up.
+// nodesAsked is how many nodes of a cluster are asked for its map at once. The first answer is used.
 const nodesAsked = 3
 
-const clusterSlots = 16384
+// Valkey is a [Client] on valkey-go.
+type Valkey struct{ valkey.Client }
 
-// valkeyClient is a [Client] on valkey-go.
-type valkeyClient struct {
-	connect func(context.Context) (valkey.Client, error)
-	close   func()
-}
-
-// Borrow returns a [Client] on the user's own, which Close leaves open.
-func Borrow(client valkey.Client) Client {
-	return valkeyClient{func(context.Context) (valkey.Client, error) { return client, nil }, func() {}}
-}
-
-func (v valkeyClient) Close() { v.close() }
-
-func (v valkeyClient) Do(ctx context.Context, commands []Command) ([]Result, error) {
-	client, err := v.connect(ctx)
-	if err != nil {
-		return nil, err
-	}
+// Do implements [Client]. valkey-go sends a script again only if its ConnLifetime is set.
+func (v Valkey) Do(ctx context.Context, commands [][]string, reply func(int, []string, error)) {
 	built := make(valkey.Commands, len(commands))
-	for i := range commands {
-		built[i] = build(client, &commands[i], false)
-	}
-	results := make([]Result, len(commands))
-	var notRun []int
-	var again valkey.Commands
-	for i, reply := range client.DoMulti(ctx, built...) {
-		if failure, ok := valkey.IsValkeyErr(reply.Error()); ok && failure.IsNoScript() {
-			notRun, again = append(notRun, i), append(again, build(client, &commands[i], true))
-		} else {
-			results[i] = resultOf(reply)
+	for i, words := range commands {
+		if len(words) == 1 {
+			built[i] = v.B().Arbitrary(words[0]).Build()
+			continue
 		}
+		keys, _ := strconv.Atoi(words[2]) // the script's number of keys
+		built[i] = v.B().Arbitrary(words[0]).Args(words[1:3]...).Keys(words[3 : 3+keys]...).Args(words[3+keys:]...).Build()
 	}
-	if again != nil {
-		for i, reply := range client.DoMulti(ctx, again...) {
-			results[notRun[i]] = resultOf(reply)
-		}
-	}
-	return results, nil
-}
-
-func build(client valkey.Client, c *Command, withSource bool) valkey.Completed {
-	switch source, sha := script.Source(); {
-	case c.Op == Delete:
-		return client.B().Del().Key(c.Key).Build()
-	case c.Op == Probe:
-		return client.B().Set().Key(c.Key).Value("").Nx().PxMilliseconds(1).Build()
-	case withSource:
-		return client.B().Eval().Script(source).Numkeys(1).Key(c.Key).Arg(c.Args[:]...).Build()
-	default:
-		return client.B().Evalsha().Sha1(sha).Numkeys(1).Key(c.Key).Arg(c.Args[:]...).Build()
+	for i, result := range v.DoMulti(ctx, built...) {
+		texts, _ := result.AsStrSlice() // none for a reply of another type
+		reply(i, texts, markReply(result.Error()))
 	}
 }
 
-func resultOf(reply valkey.ValkeyResult) Result {
-	if err := reply.Error(); err != nil {
-		return Result{Err: classifyValkey(err)}
+// markReply counts ErrNoCache as a reply: the client returns it when the server refuses its handshake.
+func markReply(err error) error {
+	if _, isReply := errors.AsType[*valkey.ValkeyError](err); isReply || errors.Is(err, valkey.ErrNoCache) {
+		return ReplyError(err.Error())
 	}
-	text, _ := reply.ToString() // the reply to DEL is a number
-	return Result{Text: text}
+	return err
 }
 
-// classifyValkey counts ErrNoCache as a reply: the client returns it when the server refuses its handshake.
-func classifyValkey(err error) error {
-	_, isReply := errors.AsType[*valkey.ValkeyError](err)
-	return classify(err, isReply || errors.Is(err, valkey.ErrNoCache))
-}
-
-// Slots asks a few nodes at random for CLUSTER SLOTS, whose entries begin: first, last, [host, port, ID].
-func (v valkeyClient) Slots(ctx context.Context, timeout time.Duration) (primaries []string, slotOf func(string) int64) {
-	client, err := v.connect(ctx)
-	if err != nil || client.Mode() != valkey.ClientModeCluster {
+// Connect implements [Client].
+func (v Valkey) Connect(ctx context.Context) (primaries []string, err error) {
+	if v.Mode() != valkey.ClientModeCluster {
 		return nil, nil
 	}
-	asked := 0
-	for _, node := range client.Nodes() {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		entries, _ := node.Do(ctx, node.B().ClusterSlots().Build()).ToArray() // none from an unavailable node
-		cancel()
-		for _, entry := range entries {
-			fields, _ := entry.ToArray()
-			if len(fields) < 3 {
-				return nil, nil
-			}
-			first, firstErr := fields[0].AsInt64()
-			last, lastErr := fields[1].AsInt64()
-			primary, _ := fields[2].AsStrSlice()
-			if firstErr != nil || lastErr != nil || len(primary) < 3 {
-				return nil, nil
-			}
-			if primaries == nil {
-				primaries = make([]string, clusterSlots)
-			}
-			for slot := max(first, 0); slot <= min(last, clusterSlots-1); slot++ {
-				primaries[slot] = primary[2]
-			}
-		}
-		if asked++; primaries != nil || asked == nodesAsked {
-			break
+	replies, asked := make(chan valkey.ValkeyResult, nodesAsked), 0
+	for _, node := range v.Nodes() {
+		if asked < nodesAsked {
+			asked++
+			go func() { replies <- node.Do(context.WithoutCancel(ctx), node.B().ClusterSlots().Build()) }()
 		}
 	}
-	return primaries, func(key string) int64 {
-		command := client.B().Get().Key(key).Build()
-		return int64(command.Slot())
+	for range asked {
+		var entries []valkey.ValkeyMessage
+		if entries, err = (<-replies).ToArray(); err == nil {
+			return primariesOf(entries), nil
+		}
 	}
+	return make([]string, Slots), markReply(err)
+}
+
+// primariesOf reads the entries of CLUSTER SLOTS, which begin: first, last, [host, port].
+func primariesOf(entries []valkey.ValkeyMessage) []string {
+	primaries := make([]string, Slots)
+	for _, entry := range entries {
+		if fields, _ := entry.ToArray(); len(fields) >= 3 {
+			first, _ := fields[0].AsInt64()
+			last, _ := fields[1].AsInt64()
+			address, _ := fields[2].ToArray()
+			var primary string
+			for _, part := range address[:min(len(address), 2)] {
+				value, _ := part.ToAny()
+				primary += fmt.Sprint(value, " ")
+			}
+			for slot := max(first, 0); slot <= min(last, Slots-1); slot++ {
+				primaries[slot] = primary
+			}
+		}
+	}
+	return primaries
 }

@@ -46,10 +46,10 @@ func (r *Rule) Predict(req *Request, reply Reply, age time.Duration, larger bool
 func (r *Rule) decide(req *Request, reply *agedReply, charged, larger bool) sluice.Decision {
 	var tally step.Tally
 	for i := range r.members {
-		remaining, delay, retryAfter, resetAfter := r.members[i].decide(req, reply, charged, larger)
-		tally.Add(i, retryAfter > 0, remaining, cmp.Or(retryAfter, delay), resetAfter, 0)
+		remaining, delay, retryAfter, resetAfter, moreAfter := r.members[i].decide(req, reply, charged, larger)
+		tally.Add(i, retryAfter > 0, remaining, cmp.Or(retryAfter, delay), resetAfter, moreAfter)
 	}
-	d := sluice.Decision{Remaining: tally.Remaining, ResetAfter: tally.ResetAfter, Rule: r.members[tally.Tightest].rule}
+	d := sluice.Decision{Remaining: tally.Remaining, ResetAfter: tally.ResetAfter, MoreAfter: tally.MoreAfter, Rule: r.members[tally.Tightest].rule}
 	if tally.Refused {
 		d.RetryAfter = tally.Wait
 	} else {
@@ -59,17 +59,17 @@ func (r *Rule) decide(req *Request, reply *agedReply, charged, larger bool) slui
 }
 
 // decide returns one member's answer. It refuses if retryAfter is not 0.
-func (m *member) decide(req *Request, r *agedReply, charged, larger bool) (remaining int64, delay, retryAfter, resetAfter time.Duration) {
+func (m *member) decide(req *Request, r *agedReply, charged, larger bool) (remaining int64, delay, retryAfter, resetAfter, moreAfter time.Duration) {
 	var wait int64
 	switch {
 	case m.Kind.Stateless():
 		remaining = m.Capacity
 	case m.Kind.Bucket:
-		debt := r.debt(m)
-		if debt.whole -= r.passed; debt.whole < 0 {
-			debt = span{}
-		}
+		debt := m.less(r.debt(m), span{whole: r.passed})
 		remaining, resetAfter = max(m.Capacity-m.units(debt), 0), r.duration(debt.roundedUp())
+		if remaining < m.Capacity {
+			moreAfter = r.duration(m.minus(debt, m.cost(m.Capacity-remaining-1)).roundedUp())
+		}
 		if req.N <= 0 || (charged && !m.Kind.Delays) {
 			break
 		}
@@ -83,7 +83,10 @@ func (m *member) decide(req *Request, r *agedReply, charged, larger bool) (remai
 		}
 	default:
 		remaining, resetAfter = max(m.Capacity-r.used(m), 0), r.duration(r.untilIdle(m)-r.passed)
-		wait = r.wait(m) - r.passed
+		wait, moreAfter = r.wait(m)-r.passed, r.duration(r.moreAfter(m)-r.passed)
+		if moreAfter == 0 && remaining < m.Capacity {
+			moreAfter = r.duration(wait) // The reply is too old to say more.
+		}
 		if larger && req.N > remaining {
 			wait = r.untilIdle(m) - r.passed // exact for a FixedWindow, and otherwise long enough
 		}
@@ -94,17 +97,20 @@ func (m *member) decide(req *Request, r *agedReply, charged, larger bool) (remai
 	} else if !charged {
 		retryAfter = r.duration(wait)
 	}
-	return remaining, delay, retryAfter, resetAfter
+	return remaining, delay, retryAfter, resetAfter, moreAfter
 }
 
 // ChargeWait returns how long a caller has to wait for n units that were charged whether they fitted or not.
-func (r *Rule) ChargeWait(n int64, reply Reply) time.Duration {
+func (r *Rule) ChargeWait(n int64, reply Reply) time.Duration { return r.chargeWait(n, reply, reply) }
+
+// chargeWait reads the waits from one reply, and the state after the charge from another.
+func (r *Rule) chargeWait(n int64, reply, after Reply) time.Duration {
 	var longest int64
 	for i := range r.members {
 		switch m := &r.members[i]; {
 		case m.Kind.Stateless():
 		case m.Kind.Bucket && !m.Kind.Delays: // from the debt, which may have saturated
-			longest = max(longest, m.minus(reply.debt(m), m.full).roundedUp())
+			longest = max(longest, m.minus(after.debt(m), m.full).roundedUp())
 		case !m.Kind.Bucket && n > m.Capacity:
 			return sluice.Never
 		default:
@@ -128,7 +134,7 @@ func (r *Rule) Postpone(n int64, reply Reply, pause time.Duration) (_ Reply, nea
 		return reply, false
 	}
 	if debt.whole < room.whole+micros {
-		reply = reply[:replyPrefixSize] + Reply(appendNumbers(nil, room.whole+micros, room.part, reply.wait(m)))
+		reply = reply[:replyPrefixSize] + Reply(appendNumbers(nil, room.whole+micros, room.part, reply.wait(m), 0))
 	}
 	return reply, true
 }

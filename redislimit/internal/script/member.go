@@ -87,4 +87,12 @@ func (m *member) minus(a, b span) span {
 	return span{a.whole - b.whole, a.part - b.part}
 }
 
+// less is minus, but not below 0.
+func (m *member) less(a, b span) span {
+	if difference := m.minus(a, b); difference.whole >= 0 {
+		return difference
+	}
+	return span{}
+}
+
 func (s span) roundedUp() int64 { return s.whole + min(s.part, 1) }

@@ -19,8 +19,12 @@ type Rule struct {
 	source  sluice.Rule
 	members []member
 	stored  int           // how many of the members Redis keeps
+	buckets int           // how many of them are buckets
 	encoded string        // those members, as the stored value begins
 	since   time.Duration // when the rule came into force, on the local clock
+
+	changes      int    // how often Next has led to another rule, on the way to this one
+	defaultSlots uint16 // a bit for each stored member whose Slots the rule leaves to the default
 }
 
 // Compile checks and compiles a rule that has been in force since the given time. A key that Redis holds
@@ -39,6 +43,12 @@ func Compile(rule sluice.Rule, since time.Duration) (*Rule, error) {
 		if r.Smallest == nil || m.Capacity < r.Capacity {
 			r.Smallest, r.Capacity = rule, m.Capacity
 		}
+		if written, _ := spec.AsWritten(rule); written.Slots == 0 && m.Kind.DefaultSlots != nil {
+			r.defaultSlots |= 1 << r.stored
+		}
+		if m.Kind.Bucket {
+			r.buckets++
+		}
 		if !m.Kind.Stateless() {
 			r.stored++
 			r.WaitNeedsRedis = r.WaitNeedsRedis || !m.Kind.Bucket && !m.Kind.ResetsAtOnce
@@ -51,11 +61,22 @@ func Compile(rule sluice.Rule, since time.Duration) (*Rule, error) {
 
 // Next compiles the rule that replaces r now. If Redis would store the same, that is not a change.
 func (r *Rule) Next(rule sluice.Rule, now time.Duration) (*Rule, error) {
+	if r.CompiledFrom(rule) {
+		return r, nil
+	}
 	next, err := Compile(rule, now)
-	if err == nil && next.encoded == r.encoded {
+	if err != nil {
+		return nil, err
+	}
+	if next.changes = r.changes + 1; next.encoded == r.encoded {
 		next.since = r.since
 	}
-	return next, err
+	return next, nil
+}
+
+// Unchanged reports whether r is the earlier rule, with no other in between.
+func (r *Rule) Unchanged(earlier *Rule) bool {
+	return r.changes == earlier.changes && r.CompiledFrom(earlier.source)
 }
 
 // Source returns a copy of the rule that was compiled.

@@ -18,18 +18,26 @@ import (
 var luaFiles embed.FS
 
 // Source returns the one script that serves every verb and rule, and its SHA-1. The script is a constant
-// for each kind's code, followed by the Lua files.
+// for each kind's code, followed by the Lua files. Those of the general path are the body of a function, so that
+// Redis builds what they define only when a request needs it.
 var Source = sync.OnceValues(func() (source, sha string) {
 	for _, kind := range spec.Kinds() {
 		source += fmt.Sprintf("local %s = %d\n", constantOf(kind), kind.Code)
 	}
-	for _, pattern := range []string{"request", "fastpath", "member", "state", "convert", "kinds/*", "decide"} {
+	source += files("request", "fastpath", "machines") +
+		"local function generalPath()\n" + files("member", "state", "convert", "kinds/*", "decide") + "return decide\nend\n" +
+		files("batch")
+	return source, fmt.Sprintf("%x", sha1.Sum([]byte(source))) //nolint:gosec // as above
+})
+
+func files(patterns ...string) (source string) {
+	for _, pattern := range patterns {
 		for _, name := range sluice.Must(fs.Glob(luaFiles, "lua/"+pattern+".lua")) {
 			source += string(sluice.Must(luaFiles.ReadFile(name)))
 		}
 	}
-	return source, fmt.Sprintf("%x", sha1.Sum([]byte(source))) //nolint:gosec // as above
-})
+	return source
+}
 
 // constantOf returns a kind's name in Lua, such as TOKEN_BUCKET.
 func constantOf(kind *spec.Kind) string {

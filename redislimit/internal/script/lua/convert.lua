@@ -23,8 +23,11 @@ local function convert(olds, time)
     end
 
     if best == IDENTICAL or best == SAME_PERIOD and m.does.cut then
-      for _, field in ipairs({ 'x', 'y', 'first', 'last', 'kept', 'area', 'tail' }) do m[field] = source[field] end
+      for _, field in ipairs({ 'x', 'y', 'first', 'last', 'kept', 'area', 'space', 'tail', 'newest' }) do m[field] = source[field] end
       if best == SAME_PERIOD then m.does.cut(m, min(m.limit, source.limit)) end
+    elseif source and (m.does.isQueue and source.does.isQueue or m.kind == WEIGHTED_WINDOW and source.kind == m.kind) then
+      m.does.inherit(m, source, 0)
+      m.does.cut(m, m.does.isQueue and min(m.limit, source.limit))
     elseif used >= m.capacity then
       m.does.start(m, m.capacity, 0, 1)
     elseif source then
@@ -33,3 +36,18 @@ local function convert(olds, time)
   end
   return members
 end
+
+-- keepStoredSlots gives each member whose Slots the rule leaves to the default, as a bit of `defaults` says,
+-- the Slots of a live stored member with the same Per. So a new default disturbs no key that is in use.
+local function keepStoredSlots(olds, defaults)
+  for i, m in ipairs(readRule(rule, now)) do
+    for _, old in ipairs(floor(defaults / 2 ^ (i - 1)) % 2 == 1 and olds or {}) do
+      if old.kind == m.kind and old.per == m.per and old.scale == m.scale and m.limit * (old.slots + 1) < HUGE then
+        old.does.advance(old, old.at)
+        local at = 2 + (i - 1) * 29 + 3 -- the bytes before the member's slots
+        if old.newest > now then rule = string.sub(rule, 1, at) .. pack('<H', old.slots) .. string.sub(rule, at + 3) end
+      end
+    end
+  end
+end
+

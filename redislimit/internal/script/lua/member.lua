@@ -9,18 +9,20 @@
 --   add(m, n)          charges
 --   refund(m, n)       gives back the newest charges
 --   undo(m, n, when)   gives back what the charge made at `when` still holds
+--   lateCharge(m, n, when)   charges what fits of n units that passed at `when`; true if all did
+--   lateRefund(m, n, when)   gives back what a refund at `when` would have, if that still counts
 --   used(m)            units in use: a whole number, and a fraction of one over m.per
 --   start(m, used, fraction, over)   begins with that much in use
 --   cut(m, limit)      optional: fits a state that was copied from a rule with another Limit
+--   inherit(m, old, step)    begins with the charges of a member of its own algorithm, moved back by step
 --   untilIdle(m)       microseconds until the state is the same as new
---   report(m)          the two numbers that the reply carries
+--   report(m)          the reply's two numbers of state, and the time until one more unit fits
 --   isBucket           true if the request carries a cost and a room for the member
+--   isAligned          true if the member counts in windows that begin at multiples of Per
 --   isQueue            true if the state has entries too, as in kinds/queue.lua
 local algorithms = {}
 
 local HUGE = 2 ^ 52
-local n, patience, doublings, chargedAt, ruleAge = struct.unpack('<ddddd', request, #request - 39)
-local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
 -- muldiv returns the quotient and remainder of a*b/c, for operands up to 2^52. The remainder is
 -- always exact, and so is a quotient below 2^53.
@@ -43,10 +45,13 @@ local function muldiv(a, b, c)
   return quotient, remainder
 end
 
+local function roundedUp(quotient, remainder) return remainder > 0 and quotient + 1 or quotient end
+
 -- slotLeft returns how much of the window or slot that holds `time` is still to come, counted from
 -- the Unix epoch, in ticks of 1/(scale*slots) microsecond. A slot is m.per ticks long.
 local function slotLeft(m, time)
   if m.scale * m.slots == 1 then return m.per - time % m.per end
+  if m.scale == 1 and m.per * m.slots < HUGE then return m.per - time % m.per * m.slots % m.per end
   local _, gone = muldiv(time, m.scale * m.slots, m.per)
   return m.per - gone
 end

@@ -1,23 +1,25 @@
 -- script.go joins the files of this folder into one script, after a constant for each kind's code.
--- docs/redis-format.md describes the stored value, and wire.go the request and the reply.
+-- docs/redis-format.md describes the stored value, and wire.go the requests and the replies.
 --
 -- Lua's numbers are doubles. Every number here is a whole one below 2^53, so it is exact, and none
 -- goes through tostring, which keeps 14 digits. Times are microseconds.
 
-local key, rule, request = KEYS[1], ARGV[1], ARGV[2]
-local FAST_TAKE, PEEK, CHARGE, REFUND, UNDO = 0, 2, 3, 4, 5 -- the verbs
-local STAMP = 0 -- a field of the stored value that the script does not read
+local FAST_TAKE, TAKE, PEEK, CHARGE, REFUND, UNDO, UNBOOK, LATE_CHARGE, LATE_REFUND = 0, 1, 2, 3, 4, 5, 6, 7, 8
+local RESET, PING, PROBE = 9, 10, 11 -- and 12, which counts the machines
 
--- The last five are the first bucket's, and only fastpath.lua uses them. Reading them here saves a call.
-local verb, now, costWhole, costPart, roomWhole, roomPart, parts = struct.unpack('<Bdddddd', request)
+local call, pack, unpack, format = redis.call, struct.pack, struct.unpack, string.format
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
 
--- Only tests give the time. Their clock may stand still, so their keys must outlive it.
-local spareTTL = 3600000
-if now == 0 then
-  local time = redis.call('TIME')
-  now, spareTTL = time[1] * 1000000 + time[2], 0
+-- The request that is being served. Its operands are the bytes of `requests` from operandsAt to operandsEnd.
+local requests = ARGV[1]
+local key, oldKey, verb, newGeneration, now, spareTTL, rule, operandsAt, operandsEnd
+
+-- migrate moves a value from the name that an earlier version gave the key, and reports whether there was one.
+local function migrate()
+  local old = oldKey and call('GET', oldKey)
+  if not old then return false end
+  call('SET', key, old, 'PX', format('%d', max(call('PTTL', oldKey), 1000)))
+  call('DEL', oldKey)
+  return true
 end
 
--- The whole value, unless it holds a long queue: then everything but the queue's later entries.
-local value
-if verb == FAST_TAKE then value = redis.call('GET', key) or '' else value = redis.call('GETRANGE', key, '0', '2047') end

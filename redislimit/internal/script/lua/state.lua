@@ -2,50 +2,68 @@
 local FORMAT = 1
 local ENTRY = 16 -- bytes in an entry of a queue
 
--- Up to this many entries, a value is written whole. Beyond, its queues are given spare space and
--- written in place, so that a charge costs the same however long they are.
-local SHORT = 48
+-- Up to SHORT entries, a value is written whole. Beyond, its queues are given spare space and written
+-- in place, so that a charge costs the same however long they are. No call moves many more than MANY.
+local SHORT, MANY = 24, 2048
 
--- storedBytes returns `count` bytes of the stored value, from the offset `from`.
-local function storedBytes(from, count)
-  if count <= 0 then return '' end
-  if from + count <= #value then return string.sub(value, from + 1, from + count) end
-  return redis.call('GETRANGE', key, string.format('%d', from), string.format('%d', from + count - 1))
+-- The stored value, or the start of a long one, which holds all but entries; and its generation.
+local value, generation
+
+local function fetch()
+  value = call('GETRANGE', key, '0', '831')
+  return value ~= ''
 end
 
-local built = {} -- what each function of `algorithms` has returned in this call
+local function overwrite(offset, bytes) call('SETRANGE', key, format('%d', offset), bytes) end
+
+-- storedEntries returns the bytes of a queue's stored entries, from `from` up to `to`.
+local function storedEntries(m, from, to)
+  if to <= from then return '' end
+  from, to = m.area + from * ENTRY, m.area + to * ENTRY
+  if to <= #value then return string.sub(value, from + 1, to) end
+  return call('GETRANGE', key, format('%d', from), format('%d', to - 1))
+end
+
+-- entries is storedEntries, with those that have yet to be written.
+local function entries(m, from, to)
+  return storedEntries(m, from, min(to, m.kept))
+    .. string.sub(m.tail, max(from - m.kept, 0) * ENTRY + 1, max(to - m.kept, 0) * ENTRY)
+end
+
+local built = {} -- what each function of `algorithms` has returned in this script call
 
 -- readRule returns the members that `bytes` begins with, each idle, and the position after them.
 local function readRule(bytes, time)
   local members, position = {}, 3
   for i = 1, string.byte(bytes, 2) do
     local kind, scale, slots, per, limit, capacity
-    kind, scale, slots, per, limit, capacity, position = struct.unpack('<BHHddd', bytes, position)
+    kind, scale, slots, per, limit, capacity, position = unpack('<BHHddd', bytes, position)
     local build = algorithms[kind] or error('the key holds a rule of kind ' .. kind .. ', which this version does not implement')
     built[build] = built[build] or build()
     local m = {
       kind = kind, scale = scale, slots = slots, per = per, limit = limit, capacity = capacity,
       does = built[build], at = time, x = 0, y = 0,
     }
-    if m.does.isQueue then m.first, m.last, m.kept, m.space, m.area, m.tail = 0, 0, 0, 0, 0, '' end
+    if m.does.isQueue then m.first, m.last, m.kept, m.tail = 0, 0, 0, '' end
     members[i] = m
   end
   return members, position
 end
 
--- readValue returns the stored members, and the time of their last write.
+-- readValue returns the stored members, their rule, and the time of their last write.
 local function readValue()
+  if string.byte(value) ~= FORMAT then error('the key holds no Sluice state of format ' .. FORMAT) end
   local members, position = readRule(value, 0)
-  local _, seen
-  _, seen, position = struct.unpack('<I4d', value, position)
+  local stored, seen = string.sub(value, 1, position - 1), nil
+  generation, seen, position = unpack('<I4d', value, position)
   for i = 1, #members do
     local m = members[i]
     m.at = seen
     if m.tail then
-      m.x, m.first, m.last, m.space, position = struct.unpack('<dI4I4I4', value, position)
+      m.x, m.first, m.last, m.space, position = unpack('<dI4I4I4', value, position)
       m.kept = m.last
     else
-      m.x, m.y, position = struct.unpack('<dd', value, position)
+      m.x, m.y, position = unpack('<dd', value, position)
     end
   end
   local area = position - 1
@@ -53,58 +71,86 @@ local function readValue()
     local m = members[i]
     if m.tail then m.area, area = area, area + m.space * ENTRY end
   end
-  return members, seen
+  return members, stored, seen
 end
 
 -- lifetime returns the milliseconds for which the members' state must be kept, as text, or nil.
 local function lifetime(members, lag)
   local longest = 0
   for i = 1, #members do longest = max(longest, members[i].does.untilIdle(members[i])) end
-  return longest > 0 and string.format('%d', ceil((longest + lag) / 1000) + spareTTL) or nil
+  return longest > 0 and format('%d', ceil((longest + lag) / 1000) + spareTTL) or nil
 end
 
-local function header(members)
-  local bytes = rule .. struct.pack('<I4d', STAMP, now)
+local function header(members, ruleBytes)
+  local bytes = ruleBytes .. pack('<I4d', generation, now)
   for i = 1, #members do
     local m = members[i]
-    bytes = bytes .. (m.tail and struct.pack('<dI4I4I4', m.x, m.first, m.last, m.space) or struct.pack('<dd', m.x, m.y))
+    bytes = bytes .. (m.tail and pack('<dI4I4I4', m.x, m.first, m.last, m.space) or pack('<dd', m.x, m.y))
   end
   return bytes
 end
 
--- write stores the members. `laidOut` says that the stored value has the layout of their rule.
-local function write(members, laidOut, lag)
-  local ttl = lifetime(members, lag)
-  if not ttl then return redis.call('DEL', key) end
+-- compact moves a long queue over its expired entries, to the start of its area, a part at each write.
+-- The live entries stay where they are until all are copied. Entry 0 holds the progress, with the time of
+-- the write that made it, negated: after a write by another version, or one that changed the oldest entries,
+-- the copy begins again.
+local function compact(m, seen)
+  if m.first < 1.25 * (m.last - m.first) then return end
+  local written, distance, copied = unpack('<dI4I4', storedEntries(m, 0, 1))
+  if written ~= -seen or m.patched or m.last - distance > m.first then distance, copied = m.first - 1, 0 end
+  local from = max(min(copied, m.kept), m.first)
+  copied = min(from + MANY, m.last)
+  overwrite(m.area + (from - distance) * ENTRY, entries(m, from, copied))
+  written = -now
+  if copied == m.last then written, m.first, m.last = 0, m.first - distance, m.last - distance end
+  overwrite(m.area, pack('<dI4I4', written, distance, copied))
+end
 
-  local entries, fits = 0, laidOut
+-- write stores the members under their rule. `seen` is the time of the last write.
+local function write(members, ruleBytes, seen, lag)
+  local ttl = lifetime(members, lag)
+  if not ttl then return call('DEL', key) end
+
+  local count, area, final = 0, #ruleBytes + 12, nil
   for i = 1, #members do
     local m = members[i]
-    if m.tail then entries, fits = entries + m.last - m.first, fits and m.last <= m.space end
+    area = area + (m.tail and 20 or 16)
+    if m.tail then count, final = count + m.last - m.first, m end
   end
 
-  if fits and entries > SHORT then
+  -- The value's last queue can grow where it is, so a long one is never copied whole.
+  local grows = final and final.area and final.last - final.first > MANY
+  if grows then final.space = max(final.space, final.last) end
+  local inPlace = count > SHORT
+  for i = 1, #members do
+    local m = members[i]
+    if inPlace and m.tail then
+      inPlace = m.area == area and m.last <= m.space
+      area = inPlace and area + m.space * ENTRY
+    end
+  end
+
+  if inPlace then
     -- A script does not roll back, but Redis refuses its writes (OOM, READONLY) at the first or not
     -- at all. The key has a TTL already.
     for i = 1, #members do
       local m = members[i]
-      if m.tail and m.tail ~= '' then
-        redis.call('SETRANGE', key, string.format('%d', m.area + m.kept * ENTRY), m.tail)
-      end
+      if m.tail and m.tail ~= '' then overwrite(m.area + m.kept * ENTRY, m.tail) end
     end
-    redis.call('SETRANGE', key, '0', header(members))
-    return redis.call('PEXPIRE', key, ttl)
+    if grows then compact(final, seen) end
+    call('SETRANGE', key, '0', header(members, ruleBytes))
+    return call('PEXPIRE', key, ttl)
   end
 
-  local areas, spare = '', entries > SHORT and ceil(entries / 2) or 0
-  for i = 1, #members do
+  local areas, spare = '', count > SHORT and ceil(count / 2) or 0
+  for i = 1, final and #members or 0 do
     local m = members[i]
     if m.tail then
-      areas = areas .. storedBytes(m.area + m.first * ENTRY, (m.kept - m.first) * ENTRY)
-        .. string.sub(m.tail, max(m.first - m.kept, 0) * ENTRY + 1) .. string.rep('\0', spare * ENTRY)
+      areas = areas .. entries(m, m.first, m.last) .. string.rep('\0', spare * ENTRY)
       m.first, m.last = 0, m.last - m.first
       m.space = m.last + spare
     end
   end
-  redis.call('SET', key, header(members) .. areas, 'PX', ttl)
+  call('SET', key, header(members, ruleBytes) .. areas, 'PX', ttl)
 end
+

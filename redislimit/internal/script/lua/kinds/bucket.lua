@@ -31,15 +31,30 @@ local function bucket()
     add = function(m) shift(m, m.costWhole, m.costPart) end,
     refund = function(m) shift(m, -m.costWhole, -m.costPart) end,
 
-    -- Here the room is the debt that the charge left. If only time has changed it since, no other
+    -- For a token bucket's undo, the room is the cost of the whole charge, which holds that less all the
+    -- refill since. Otherwise it is the debt that the charge left. If only time has changed that since, no other
     -- charge has followed.
     undo = function(m, _, when)
-      local since = max(m.at - when, 0)
-      if m.kind == TOKEN_BUCKET and verb == UNDO then
-        if m.costWhole >= since then shift(m, since - m.costWhole, -m.costPart) end
-      elseif m.x == m.roomWhole - since and m.y == m.roomPart then
+      local left = m.roomWhole - max(m.at - when, 0)
+      if m.kind ~= TOKEN_BUCKET or verb == UNBOOK then
+        if m.x == left and m.y == m.roomPart then shift(m, -m.costWhole, -m.costPart) end
+      elseif left > m.costWhole or left == m.costWhole and m.roomPart > m.costPart then
         shift(m, -m.costWhole, -m.costPart)
+      elseif left >= 0 then
+        shift(m, -left, -m.roomPart)
       end
+    end,
+
+    -- Here the room is the debt of a bucket that has nothing left.
+    lateCharge = function(m)
+      local function overdrawn() return m.x > m.roomWhole or m.x == m.roomWhole and m.y > m.roomPart end
+      if overdrawn() then return false end
+      shift(m, m.costWhole, m.costPart)
+      if not overdrawn() then return true end
+      m.x, m.y = m.roomWhole, m.roomPart
+    end,
+    lateRefund = function(m, _, when)
+      if m.costWhole >= m.at - when then shift(m, m.at - when - m.costWhole, -m.costPart) end
     end,
 
     used = function(m)
@@ -49,13 +64,13 @@ local function bucket()
     end,
     start = function(m, used, fraction, over)
       local parts = m.limit * m.scale
-      local extra, rest = muldiv(fraction, m.per, over)
-      if rest > 0 then extra = extra + 1 end
+      local extra = roundedUp(muldiv(fraction, m.per, over))
       m.x, m.y = muldiv(used, m.per, parts)
       shift(m, floor(extra / parts), extra % parts)
     end,
+    inherit = function(m, old) m.x, m.y = old.x, old.y end,
     untilIdle = function(m) return m.y > 0 and m.x + 1 or m.x end,
-    report = function(m) return m.x, m.y end,
+    report = function(m) return m.x, m.y, 0 end,
   }
 end
 algorithms[TOKEN_BUCKET], algorithms[LEAKY_BUCKET] = bucket, bucket

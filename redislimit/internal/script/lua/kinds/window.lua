@@ -6,10 +6,7 @@ local function window()
     local weighted, fraction = muldiv(m.y, slotLeft(m, m.at), m.per)
     return m.x + weighted, fraction
   end
-  local function usedRoundedUp(m)
-    local units, fraction = used(m)
-    return fraction > 0 and units + 1 or units
-  end
+  local function usedRoundedUp(m) return roundedUp(used(m)) end
   local function refund(m, units) m.x = max(m.x - units, 0) end
   local function untilIdle(m)
     if m.x == 0 and m.y == 0 then return 0 end
@@ -18,7 +15,32 @@ local function window()
     return ceil(left / m.scale)
   end
 
+  local function wait(m, units)
+    if usedRoundedUp(m) + units <= m.limit then return 0 end
+    local left = slotLeft(m, m.at)
+    if m.kind == WEIGHTED_WINDOW then
+      if m.x + units <= m.limit then
+        left = left - muldiv(m.limit - m.x - units, m.per, m.y)
+      else
+        left = left + m.per - muldiv(m.limit - units, m.per, m.x)
+      end
+    end
+    return ceil(left / m.scale)
+  end
+
+  -- adjust adds units to the window that holds `when`, or takes some away, if that window still counts.
+  local function adjust(m, change, when)
+    local past = (m.at - when) * m.scale - slotLeft(m, when)
+    if past < 0 then
+      m.x = max(m.x + change, 0)
+    elseif m.kind == WEIGHTED_WINDOW and past < m.per then
+      m.y = min(max(m.y + change, 0), max(m.y, m.limit))
+    end
+  end
+  local function undo(m, units, when) adjust(m, -units, when) end
+
   return {
+    isAligned = true,
     advance = function(m, to)
       local past = (to - m.at) * m.scale - slotLeft(m, m.at)
       if past >= 0 then
@@ -26,34 +48,33 @@ local function window()
       end
       m.at = to
     end,
-    wait = function(m, units)
-      if usedRoundedUp(m) + units <= m.limit then return 0 end
-      local left = slotLeft(m, m.at)
-      if m.kind == WEIGHTED_WINDOW then
-        if m.x + units <= m.limit then
-          left = left - muldiv(m.limit - m.x - units, m.per, m.y)
-        else
-          left = left + m.per - muldiv(m.limit - units, m.per, m.x)
-        end
-      end
-      return ceil(left / m.scale)
-    end,
+    wait = wait,
     add = function(m, units) m.x = min(m.x + units, m.limit) end,
     refund = refund,
-    undo = function(m, units, when)
-      if (m.at - when) * m.scale < slotLeft(m, when) then refund(m, units) end
+    undo = undo,
+    lateRefund = undo,
+    lateCharge = function(m, units, when)
+      local fits = max(min(units, m.limit - usedRoundedUp(m)), 0)
+      adjust(m, fits, when)
+      return fits == units
     end,
     used = used,
-    start = function(m, units, fraction) m.x = fraction > 0 and units + 1 or units end,
+    start = function(m, units, fraction) m.x = roundedUp(units, fraction) end,
     cut = function(m)
       m.x = min(m.x, m.limit)
-      if usedRoundedUp(m) > m.limit then
-        local most, rest = muldiv(m.limit - m.x, m.per, slotLeft(m, m.at))
-        m.y = min(m.y, rest > 0 and most + 1 or most)
-      end
+      if usedRoundedUp(m) > m.limit then m.y = min(m.y, roundedUp(muldiv(m.limit - m.x, m.per, slotLeft(m, m.at)))) end
+    end,
+
+    -- The previous count is rescaled, so that the estimate stays what it was.
+    inherit = function(m, old)
+      local share = roundedUp(muldiv(slotLeft(old, old.at), m.per, old.per))
+      m.x, m.y = old.x, min(roundedUp(muldiv(old.y, share, slotLeft(m, m.at))), HUGE / 2)
     end,
     untilIdle = untilIdle,
-    report = function(m) return usedRoundedUp(m), untilIdle(m) end,
+    report = function(m)
+      local units = usedRoundedUp(m)
+      return units, untilIdle(m), units > 0 and wait(m, max(m.limit - units, 0) + 1) or 0
+    end,
   }
 end
 algorithms[FIXED_WINDOW], algorithms[WEIGHTED_WINDOW] = window, window

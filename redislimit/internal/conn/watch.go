@@ -1,0 +1,75 @@
+package conn
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/sluice/sluice/redislimit/internal/script"
+)
+
+// graceRounds is how many times the scheduler gets to run every other goroutine before silence is believed.
+// In a busy process a reply can lie unread for longer than the timeout, and it passes through several
+// goroutines on its way.
+const graceRounds = 5
+
+// watch is a watchdog that runs while calls are in flight. It begins an outage once the node has been
+// silent for the timeout, however long any one call has waited.
+func (n *node) watch() {
+	for pause, rounds := n.Timeout/4, 0; ; {
+		due := time.Now().Add(pause)
+		open := n.sleep(pause)
+		runtime.Gosched()
+
+		n.queue.Lock()
+		if !open {
+			n.fail(len(n.batches), ErrClosed)
+		}
+		for len(n.batches) > 0 && time.Since(n.batches[0].begun) >= queueTimeouts*n.Timeout {
+			n.fail(1, ErrOverloaded)
+		}
+		if len(n.batches) == 0 {
+			n.watched = false
+			n.queue.Unlock()
+			return
+		}
+
+		switch silence, key := n.silence(), n.batches[0].calls[0].Key; {
+		case silence < n.Timeout/4:
+			pause, rounds = n.Timeout/4-max(silence, 0), 0
+		case silence < n.Timeout:
+			pause, rounds = min(n.Timeout-silence, n.Timeout/4), 0
+			go n.ping(key)
+		case rounds < graceRounds:
+			// If this goroutine ran late, so may the one that sent the call, and the reply needs more time.
+			pause, rounds = min(max(time.Since(due), time.Millisecond), n.Timeout/graceRounds), rounds+1
+		default:
+			cause := fmt.Errorf("%w: no answer in %v", ErrInDoubt, n.Timeout)
+			n.trip(cause, key)
+			n.fail(len(n.batches), cause)
+		}
+		n.queue.Unlock()
+	}
+}
+
+// silence needs n.queue. It returns for how long the oldest batch has waited with no reply to any.
+func (n *node) silence() time.Duration {
+	if sent := n.batches[0].sent; !sent.IsZero() {
+		return min(time.Since(sent), time.Since(n.heard))
+	}
+	return 0
+}
+
+// ping gives the node another chance to be heard. A client with a pool may be dialling one more connection
+// for the call that waits, while those that it has are sound.
+func (n *node) ping(key string) {
+	if n.outage.Load() != nil || !n.pinging.CompareAndSwap(false, true) {
+		return
+	}
+	defer n.pinging.Store(false)
+	ctx, cancel := context.WithCancel(n.lifetime)
+	defer cancel()
+	defer time.AfterFunc(lateLimit, cancel).Stop()
+	n.run(ctx, []Call{{Key: key, Arg: script.PingArg}}, n.hear)
+}
