@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/engine/wait"
 	"github.com/sluice/sluice/internal/step"
@@ -46,7 +47,7 @@ func NewKeyed[K comparable](rule Rule, opts ...Option) (*Keyed[K], error) {
 		return nil, err
 	}
 	k := &Keyed[K]{logger: s.logger}
-	compiled, err := engine.Compile[All](rule, s.clock)
+	compiled, err := engine.Compile[All](rule, clock.New(s.now))
 	if err != nil {
 		return nil, err
 	}
@@ -58,12 +59,10 @@ func NewKeyed[K comparable](rule Rule, opts ...Option) (*Keyed[K], error) {
 }
 
 // Allow is [Limiter.Allow] for key.
-func (k *Keyed[K]) Allow(key K) bool { return k.table.Decide(key, 1, nil) == step.Admitted }
+func (k *Keyed[K]) Allow(key K) bool { return k.table.Allow(key, 1) }
 
 // AllowN is [Limiter.AllowN] for key.
-func (k *Keyed[K]) AllowN(key K, n int64) bool {
-	return k.table.Decide(key, n, nil) == step.Admitted
-}
+func (k *Keyed[K]) AllowN(key K, n int64) bool { return k.table.Allow(key, n) }
 
 // Take is [Limiter.Take] for key.
 func (k *Keyed[K]) Take(key K, n int64) (d Decision) {

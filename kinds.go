@@ -14,7 +14,7 @@ import (
 // from a Spec. Every other part of Sluice learns about the rules from here.
 func init() {
 	spec.Define(spec.Kind{
-		Name: "token-bucket", Code: 1, Option: "burst", Bucket: true,
+		Name: "token-bucket", Code: 1, Option: "burst", Bucket: true, ChargesLate: true,
 		New: func(s spec.Spec, _ time.Time) (step.Provider, error) {
 			return atomic.NewTokenBucket(s.Limit, s.Per, s.Capacity)
 		},
@@ -32,7 +32,7 @@ func init() {
 		func(s spec.Spec) LeakyBucket { return LeakyBucket{s.Limit, s.Per, s.Capacity} })
 
 	spec.Define(spec.Kind{
-		Name: "fixed-window", Code: 3, ResetsAtOnce: true,
+		Name: "fixed-window", Code: 3, ResetsAtOnce: true, ChargesLate: true,
 		New: func(s spec.Spec, origin time.Time) (step.Provider, error) {
 			return atomic.NewFixedWindow(s.Limit, s.Per, origin)
 		},
@@ -41,7 +41,7 @@ func init() {
 		func(s spec.Spec) FixedWindow { return FixedWindow{s.Limit, s.Per} })
 
 	spec.Define(spec.Kind{
-		Name: "sliding-window", Code: 5, Option: "slots", DefaultSlots: sliding.DefaultSlots,
+		Name: "sliding-window", Code: 5, Option: "slots", DefaultSlots: sliding.DefaultSlots, ChargesLate: true,
 		New: func(s spec.Spec, origin time.Time) (step.Provider, error) {
 			return sliding.NewWindow(s.Limit, s.Per, s.Slots, origin)
 		},
@@ -57,7 +57,7 @@ func init() {
 		func(s spec.Spec) SlidingLog { return SlidingLog{s.Limit, s.Per} })
 
 	spec.Define(spec.Kind{
-		Name: "weighted-window", Code: 4,
+		Name: "weighted-window", Code: 4, ChargesLate: true,
 		New: func(s spec.Spec, origin time.Time) (step.Provider, error) {
 			return sliding.NewWeighted(s.Limit, s.Per, origin)
 		},

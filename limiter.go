@@ -2,9 +2,9 @@ package sluice
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/clock"
@@ -18,9 +18,12 @@ import (
 //
 // Pick the verb by what you do about a refusal: Allow to drop the request, Take to tell the caller
 // when to come back, Wait to slow down. A cost of 0 always passes; a negative one never does.
+//
+// Under about a million calls of Allow a second or more, a limiter with a large capacity and much room left turns
+// hot: it admits from small allowances for each core, and charges them about a millisecond later. It still never
+// exceeds its rule, and every other verb first charges what was spent.
 type Limiter struct {
 	cell    engine.Cell
-	striped bool
 	waiters wait.Queues[struct{}]
 	logger  *slog.Logger
 
@@ -34,22 +37,22 @@ func New(rule Rule, opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Limiter{striped: s.striped, logger: s.logger}
-	compiled, err := l.compile(rule, s.clock)
-	if err != nil {
-		return nil, err
+	c, compiled := clock.Shared(s.now), lastCompiled.Load()
+	if compiled == nil || compiled.Clock != c || !isCompiledFrom(compiled, rule) {
+		if compiled, err = engine.Compile[All](rule, c); err != nil {
+			return nil, err
+		}
+		if compiled.MayTurnHot(); c.IsDefault() {
+			lastCompiled.Store(compiled)
+		}
 	}
-	l.cell.Init(compiled, l.striped)
+	l := &Limiter{logger: s.logger}
+	l.cell.Init(compiled, s.striped)
 	return l, nil
 }
 
-func (l *Limiter) compile(rule Rule, c *clock.Clock) (*engine.Compiled, error) {
-	compiled, err := engine.Compile[All](rule, c)
-	if _, isBucket := rule.(TokenBucket); err == nil && l.striped && !isBucket {
-		return nil, fmt.Errorf("%w: WithStripes needs a TokenBucket, not %T", ErrInvalidRule, rule)
-	}
-	return compiled, err
-}
+// lastCompiled spares a program that makes a limiter for each connection most of the work of New.
+var lastCompiled atomic.Pointer[engine.Compiled]
 
 // Allow reports whether one unit may go right now, and if so charges it. A [LeakyBucket] says yes only
 // when there would be no delay.
@@ -92,7 +95,7 @@ func (l *Limiter) WaitN(ctx context.Context, n int64) error {
 	if l.waiters.Empty() && l.AllowN(n) {
 		return nil
 	}
-	return l.waiters.Wait(ctx, struct{}{}, n, *l.cell.Load(), func() (engine.Ref, error) { return *l.cell.Load(), nil })
+	return l.waiters.Wait(ctx, struct{}{}, n, *l.cell.Cold(), func() (engine.Ref, error) { return *l.cell.Cold(), nil })
 }
 
 // Charge charges n units whether they fit or not, for work that has already been done. To book ahead, use
@@ -108,7 +111,7 @@ func (l *Limiter) Charge(n int64) time.Duration {
 // Refund gives back up to n of the newest units charged, never more than makes the limiter full. In
 // the fixed, sliding and weighted windows it reaches only the current slot or window.
 func (l *Limiter) Refund(n int64) {
-	l.cell.Load().Refund(n)
+	l.cell.Cold().Refund(n)
 	l.waiters.Find(struct{}{}).Wake()
 }
 
@@ -130,11 +133,12 @@ func (l *Limiter) SetRule(rule Rule) error {
 	if isCompiledFrom(current, rule) {
 		return nil
 	}
-	next, err := l.compile(rule, current.Clock)
+	next, err := engine.Compile[All](rule, current.Clock)
 	if err != nil {
 		return err
 	}
 	next = next.After(current)
+	next.MayTurnHot()
 	l.waiters.SetRule(struct{}{}, next, func(inherit engine.InheritFunc) { l.cell.SetRule(next, inherit) })
 	if l.changed != nil {
 		close(l.changed)

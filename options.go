@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/rulecache"
 	"github.com/sluice/sluice/internal/step"
 )
@@ -20,24 +19,24 @@ type Option func(*settings) error
 type settings struct {
 	constructor string
 	now         func() time.Time
-	clock       *clock.Clock
 	maxKeys     int // 0 for as many as fit in the default memory
 	ruleTTL     time.Duration
 	striped     bool
 	logger      *slog.Logger // nil for the default logger
 }
 
-func configure(constructor string, opts []Option) (*settings, error) {
-	s := &settings{constructor: constructor, ruleTTL: rulecache.DefaultTTL}
+func configure(constructor string, opts []Option) (settings, error) {
+	s := settings{constructor: constructor, ruleTTL: rulecache.DefaultTTL}
 	for _, opt := range opts {
 		if opt == nil {
 			continue
 		}
-		if err := opt(s); err != nil {
-			return nil, err
+		changed := s // a copy, so that only an option puts the settings on the heap
+		if err := opt(&changed); err != nil {
+			return s, err
 		}
+		s = changed
 	}
-	s.clock = clock.New(s.now)
 	return s, nil
 }
 
@@ -86,11 +85,8 @@ func WithRuleTTL(d time.Duration) Option {
 	}
 }
 
-// WithStripes spreads one very hot [TokenBucket] over the cores: while the bucket is at least half
-// full, each takes small leases and spends them without touching the shared word.
-//
-// The rule's promise holds. The trade-off is that, while leases are out, a request for nearly the whole Burst
-// can be refused, and Peek and Remaining count them as spent. A Burst too small to split runs unstriped.
+// WithStripes lets [Limiter.Take] spend a hot limiter's allowances, as Allow does by default. Its Decision is then
+// as of the last time that they were charged, and Remaining may be low by up to 1/64 of the capacity.
 func WithStripes() Option {
 	return func(s *settings) error {
 		s.striped = true

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/sluice/sluice/internal/clock"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/rulecache"
@@ -38,11 +39,12 @@ func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), op
 	if err != nil {
 		return nil, err
 	}
+	c := clock.New(s.now)
 	return &Registry{registry.New(rulecache.Config[Rule, engine.Compiled]{
 		RuleFor: ruleFor,
-		Compile: func(rule Rule) (*engine.Compiled, error) { return engine.Compile[All](rule, s.clock) },
+		Compile: func(rule Rule) (*engine.Compiled, error) { return engine.Compile[All](rule, c) },
 		Matches: isCompiledFrom,
-		Clock:   s.clock, TTL: s.ruleTTL, Logger: s.logger,
+		Clock:   c, TTL: s.ruleTTL, Logger: s.logger,
 	}, s.maxKeys)}, nil
 }
 

@@ -22,7 +22,7 @@ type Reservation struct {
 // the window counts it from now.
 func (l *Limiter) Reserve(n int64) *Reservation {
 	r, stamp := new(Reservation), l.cell.Voids().Stamp()
-	if l.waiters.Reserve(&r.held, stamp, *l.cell.Load(), n) {
+	if l.waiters.Reserve(&r.held, stamp, *l.cell.Cold(), n) {
 		r.limiter = l
 	}
 	return r

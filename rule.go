@@ -91,7 +91,7 @@ const Never time.Duration = math.MaxInt64
 
 // Validate returns the error that [New] would give for rule. It wraps [ErrInvalidRule].
 func Validate(rule Rule) error {
-	_, err := engine.Compile[All](rule, clock.New(nil))
+	_, err := engine.Compile[All](rule, clock.Shared(nil))
 	return err
 }
 

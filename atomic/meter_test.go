@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	syncatomic "sync/atomic"
 	"testing"
 	"time"
 
@@ -124,7 +125,7 @@ func TestConcurrentCallersEachGetADifferentUnit(t *testing.T) {
 	forMeters(t, limit, time.Hour, func(t *testing.T, meter *atomic.Meter) {
 		var state atomic.Word
 		var group sync.WaitGroup
-		var timesSeen [limit]atomic.Word // by the number of units that remained
+		var timesSeen [limit]syncatomic.Int64 // by the number of units that remained
 		for range callers {
 			group.Go(func() {
 				for range limit / 2 {

@@ -1,5 +1,5 @@
 // Package sharded is where the state of many keys lives: a flat [Table] of hashes and words (table.go, with
-// eviction in evict.go), and [Stripes] that spread one hot bucket over the cores.
+// eviction in evict.go), and the [Stripes] on which a hot limiter counts.
 //
 // Most programs want package sluice, whose Keyed is built on a Table. Use a Table directly to
 // bring your own hash, with an algorithm from package atomic or sliding.
@@ -35,17 +35,4 @@ type Stats struct {
 
 	// DroppedAtCap is how many were evicted to make room for others.
 	DroppedAtCap uint64
-}
-
-// Allow reports whether n units may go for the key with this hash, and if so charges them.
-func Allow[A Algorithm](t *Table[A], hash uint64, n int64) bool {
-	t.SweepIfDue()
-	for algorithm, state := t.Find(hash); ; algorithm, state = t.FindOrAdd(hash) {
-		if state == nil {
-			continue
-		}
-		if r := step.Decide(step.AlgorithmOf(algorithm), state, t.clock.Ordered, n, step.Allow); r.Outcome.Decided() {
-			return r.Outcome == step.Admitted
-		}
-	}
 }

@@ -128,6 +128,9 @@ func (t *Table[A]) build(built []*shard[A], c *drained[A], filled []Word, hashes
 		keys: keys, freeSlots: max(size*fill.full/100-keys, 1),
 	}}
 	s := &next.Data
+	if fast, ok := c.ops.(step.Algorithm); ok {
+		s.fast, s.fastMaxN = fast, uint64(fast.Capacity())
+	}
 	if c.evicted != nil {
 		s.initial, s.precharged = c.evicted, true
 	}

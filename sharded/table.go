@@ -38,10 +38,11 @@ const (
 
 // Table holds a state for each 64-bit hash. Idle keys are dropped automatically, and there is nothing to close.
 type Table[A Algorithm] struct {
-	shards  extendible.Directory[slots[A]]
-	clock   *Clock
-	sweeper *sweep.Sweeper
-	config  Config
+	shards      extendible.Directory[slots[A]]
+	clock       *Clock
+	sweeper     *sweep.Sweeper
+	config      Config
+	usesCounter bool // a copy of clock.UsesCounter()
 
 	_            [64]byte // lookups read the above; new keys write the below
 	keys         atomic.Int64
@@ -67,6 +68,8 @@ type slots[A Algorithm] struct {
 	words      []Word
 	size       uint64 // in slots, one at least of which is empty
 	stride     uint64
+	fastMaxN   uint64         // the largest n that TryAllow handles; 0 turns it off
+	fast       step.Algorithm // ops, if that is a single algorithm
 	algorithm  A
 	ops        step.States // of the algorithm
 	initial    []Word      // the state that a new key starts from; never written
@@ -83,7 +86,7 @@ func NewTable[A Algorithm](algorithm A, clock *Clock, config Config) (*Table[A],
 	if config.MaxKeys < 0 {
 		return nil, fmt.Errorf("sharded: MaxKeys is %d, and must be at least 0", config.MaxKeys)
 	}
-	t := &Table[A]{clock: clock, config: config}
+	t := &Table[A]{clock: clock, usesCounter: clock.UsesCounter(), config: config}
 	t.sweeper = sweep.New(clock, sweepTimePerKey, t.Len, t.sweep)
 	t.maxKeys.Store(t.capFor(algorithm))
 	ops := step.StatesOf(algorithm)

@@ -105,7 +105,7 @@ func (l *slidingLog) Step(state []Word, seen uint64, now time.Duration, n int64,
 				e.set(i, newest)
 			}
 			if hintIsOff {
-				state[1+l.limit].Store(uint64(remaining))
+				state[1+l.limit].StoreLocked(uint64(remaining))
 			}
 			remaining, e.oldest = max(remaining-n, 0), e.place(units)
 			if mode&step.OutcomeOnly == 0 {

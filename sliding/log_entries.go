@@ -20,7 +20,7 @@ func (e entries) place(i int) int {
 
 func (e entries) expiry(i int) time.Duration { return time.Duration(e.ring[e.place(i)].Load()) }
 
-func (e entries) set(i int, expiry time.Duration) { e.ring[e.place(i)].Store(uint64(expiry)) }
+func (e entries) set(i int, expiry time.Duration) { e.ring[e.place(i)].StoreLocked(uint64(expiry)) }
 
 // expiredBy returns how many entries have expired by the time t.
 func (e entries) expiredBy(t time.Duration) int { return e.expiredNear(t, 0) }

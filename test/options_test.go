@@ -20,7 +20,6 @@ func TestABadOptionsErrorNamesIt(t *testing.T) {
 	for message, err := range map[string]error{
 		"WithClock: the function is nil":         errorOf(sluice.New(rule, sluice.WithClock(nil))),
 		"WithMaxKeys does not apply to New":      errorOf(sluice.New(rule, sluice.WithMaxKeys(5))),
-		"WithStripes needs a TokenBucket":        errorOf(sluice.New(rule, sluice.WithStripes())),
 		"WithStripes does not apply to NewKeyed": errorOf(sluice.NewKeyed[int](rule, sluice.WithStripes())),
 		"n is 0, and must be at least 1":         errorOf(sluice.NewKeyed[int](rule, sluice.WithMaxKeys(0))),
 		"WithRuleTTL: d is 0s":                   errorOf(sluice.NewRegistry(ruleFor, sluice.WithRuleTTL(0))),

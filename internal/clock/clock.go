@@ -5,13 +5,14 @@
 package clock
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/word"
 )
 
-// processStart is the origin of every default clock, so that they share one calibration.
+// processStart is the origin of the default clock.
 var processStart = time.Now()
 
 // Clock is one limiter's time.
@@ -26,29 +27,44 @@ type Clock struct {
 	wall atomic.Pointer[wallState] // nil until the wall clock has moved against this one
 }
 
-// New returns a clock that reads now, or the default clock if now is nil.
+// New returns a clock that reads now, or a default clock if now is nil.
 func New(now func() time.Time) *Clock {
-	if now != nil {
-		return &Clock{manual: true, source: now, origin: now()}
+	c := Shared(now)
+	if c.IsDefault() {
+		return &Clock{usesCounter: c.usesCounter, origin: c.origin}
 	}
-	start := time.Now()
-	if inBubble(start) {
-		return &Clock{source: time.Now, origin: start}
-	}
-	return &Clock{usesCounter: counterIsSafe(), origin: start.Round(0).Add(-start.Sub(processStart))}
+	return c
 }
 
-// InBubble reports whether the caller runs in a testing/synctest bubble.
-func InBubble() bool { return inBubble(time.Now()) }
+// Shared is New, but returns the same default clock each time. It is for callers that never call NeverBefore.
+func Shared(now func() time.Time) *Clock {
+	switch {
+	case now != nil:
+		return &Clock{manual: true, source: now, origin: now()}
+	case InBubble():
+		return &Clock{source: time.Now, origin: time.Now()}
+	}
+	return sharedDefault()
+}
 
-// Only in a bubble does time.Now lack a monotonic reading.
-func inBubble(now time.Time) bool { return now == now.Round(0) } //nolint:staticcheck // Equal ignores that reading.
+var sharedDefault = sync.OnceValue(func() *Clock {
+	return &Clock{usesCounter: kernelUsesCounter(), origin: processStart.Round(0)}
+})
+
+// InBubble reports whether the caller runs in a testing/synctest bubble.
+func InBubble() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Only in a bubble does time.Now lack a monotonic reading, which Equal ignores.
+}
 
 // Origin is the wall time at which Now was 0, as the wall clock stood when the clock was made.
 func (c *Clock) Origin() time.Time { return c.origin }
 
 // Manual reports whether the time is the user's, which may be read only inside the user's own calls.
 func (c *Clock) Manual() bool { return c.manual }
+
+// IsDefault reports whether the clock is neither the user's nor a synctest bubble's.
+func (c *Clock) IsDefault() bool { return c.source == nil }
 
 // UsesCounter reports whether the clock reads the cycle counter. If so, a hot path may inline
 // Scale(Counter()), and call Now only if that fails.

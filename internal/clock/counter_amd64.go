@@ -4,7 +4,6 @@ package clock
 
 import (
 	"os"
-	"sync"
 )
 
 // Counter reads the CPU's cycle counter.
@@ -18,5 +17,3 @@ func kernelUsesCounter() bool {
 	source, err := os.ReadFile("/sys/devices/system/clocksource/clocksource0/current_clocksource")
 	return err == nil && string(source) == "tsc\n"
 }
-
-var counterIsSafe = sync.OnceValue(kernelUsesCounter)

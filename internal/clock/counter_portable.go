@@ -8,5 +8,3 @@ func Counter() uint64 { return 0 }
 func fence() {}
 
 func kernelUsesCounter() bool { return false }
-
-func counterIsSafe() bool { return false }

@@ -44,25 +44,43 @@ func (s Scope) skips(m *Member) bool { return s == WindowsOnly && m.Bucket != ni
 
 func (r *Ref) decideAll(n int64, call *Call) step.Outcome {
 	c, mode := r.Rule, call.Mode
+	charges := n > 0 && mode&step.Write != 0 && c.Capacity > 0
 	var snap Snapshot
 	var t step.Tally
 	for failures := 1; ; failures++ {
 		if !snap.Load(r) {
+			if call.By = &c.Members[0]; mode == step.Allow && r.resumeHot(n, 0) {
+				return step.Admitted
+			}
 			r.Follow()
 			return step.Stale
 		}
-		ok := r.Check(&t, &snap, n, mode.ReadOnly(), EveryMember)
+		// A charge works out the other results itself, so a check that comes before one needs only the outcome.
+		check := mode.ReadOnly()
+		if charges {
+			check |= step.OutcomeOnly
+		}
+		ok := r.Check(&t, &snap, n, check, EveryMember)
+		if ok && t.Refused && check != mode.ReadOnly() {
+			ok = r.Check(&t, &snap, n, mode.ReadOnly(), EveryMember)
+		}
 		if ok && t.Refused && t.Wait < step.ClockSkew {
 			snap.Now = c.Clock.Ordered()
 			ok = r.Check(&t, &snap, n, mode.ReadOnly(), EveryMember)
+		}
+		if ok && charges && mode.Charges(t.Outcome()) {
+			if !r.ChargeEach(&t, &snap, n, mode, EveryMember, call.Receipt) {
+				return step.Stale
+			}
+			ok = mode.Charges(t.Outcome()) // Otherwise a racing caller has made a member refuse.
 		}
 		if ok {
 			break
 		}
 		word.Backoff(failures)
 	}
-	if n > 0 && mode.Charges(t.Outcome()) && c.Capacity > 0 && !r.ChargeEach(&t, &snap, n, mode, EveryMember, call.Receipt) {
-		return step.Stale
+	if !t.Refused && c.sampled(snap.Seen[0]) {
+		r.sample(snap.Now, call)
 	}
 	call.By, call.Remaining = &c.Members[t.Tightest], t.Remaining
 	call.Wait, call.ResetAfter, call.MoreAfter = t.Wait, t.ResetAfter, t.MoreAfter
@@ -90,7 +108,7 @@ func (r *Ref) Check(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scop
 }
 
 // ChargeEach charges the members after a Check, and updates its tally t. If a member refuses after all, it
-// undoes the other charges. It reports false if the rule has changed or the key has been dropped.
+// undoes the other charges and only sets t.Refused. It reports false if the rule has changed or the key has been dropped.
 func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scope Scope, receipt *Receipt) bool {
 	c := r.Rule
 	var charged step.Tally
@@ -102,7 +120,10 @@ func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode,
 		}
 		outcome, remaining, wait, resetAfter, moreAfter := m.Algorithm.Step(m.Of(r.State), snap.Seen[i], now, n, mode)
 		if outcome == step.Conflict {
-			retry := r.decideMember(m, n, mode)
+			var retry step.Result
+			if done := r.decideMember(&retry, i, n, mode); done {
+				return true
+			}
 			outcome, remaining, now = retry.Outcome, retry.Remaining, retry.At
 			wait, resetAfter, moreAfter = retry.Wait, retry.ResetAfter, retry.MoreAfter
 		}
@@ -115,8 +136,8 @@ func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode,
 					r.UndoMember(&c.Members[j], n, chargedFor[j], nil)
 				}
 			}
-			t.Add(i, true, remaining, wait, resetAfter, moreAfter)
-			return true
+			t.Refused = true
+			return r.Rule == c
 		}
 		r.afterCharge(m, outcome, now, wait)
 		chargedFor[i] = now + wait

@@ -2,10 +2,10 @@ package engine
 
 // Layout: a cell is an atomic pointer to an immutable Ref, which points to the words of the state.
 //
-// Invariant: only the current Ref's state is live. To change the rule or to rewrite the state, the holder of
-// the mutex marks the state as moved and publishes another Ref. A caller that finds the state moved waits
-// for the mutex. Reset publishes a new state without marking the old one, so it blocks nobody: a charge that
-// is still under way in the old state began before the reset, and counts as made before it.
+// Invariant: only the current Ref's state is live. To change the rule or to rewrite the state, the holder of the mutex
+// publishes a Ref that says so, marks the state as moved, and publishes a Ref to the new state. A caller that finds the
+// state moved meanwhile waits for the mutex. Reset publishes a new state without marking the old one, so it blocks
+// nobody: a charge that is still under way in the old state began before the reset, and counts as made before it.
 //
 // ABA: the garbage collector keeps a Ref's address from being reused while anybody holds it.
 
@@ -14,68 +14,75 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
-	"github.com/sluice/sluice/sharded"
 )
 
 // Cell holds a Limiter's state.
 type Cell struct {
-	ref     atomic.Pointer[Ref]
-	mu      sync.Mutex
-	striped bool
-	voids   Voids
+	ref   atomic.Pointer[Ref]
+	mu    sync.Mutex
+	voids Voids
+	heat  heat
 }
 
-// Init gives a zero cell a new state. If it is striped, every rule must be a TokenBucket.
-func (c *Cell) Init(rule *Compiled, striped bool) {
-	c.striped = striped
-	r := &Ref{Rule: rule, Store: c}
-	c.allocate(r)
-	c.ref.Store(r)
-}
-
-// allocate gives r a new state for its rule. The state has cache lines of its own, so that writes to it do not
-// slow its neighbours.
-func (c *Cell) allocate(r *Ref) {
-	const wordsPerLine = 8
-	r.State = make([]word.Word, r.Rule.words, (r.Rule.words+wordsPerLine-1)/wordsPerLine*wordsPerLine)
-	if c.striped {
-		r.stripes = sharded.NewStripes(step.NewHandle(r.Rule.algorithm), &r.State[0])
+// Init gives a zero cell a new state. With hotTakes, Take spends a hot limiter's allowances as Allow does.
+func (c *Cell) Init(rule *Compiled, hotTakes bool) {
+	if c.heat.takes = hotTakes; !rule.Clock.IsDefault() {
+		c.heat.forced = HotForTest.Load()
 	}
+	c.ref.Store(&Ref{Rule: rule, Store: c, State: newState(rule)})
 }
 
-// Load returns the current Ref.
+// newState returns a state on cache lines of its own, so that writes to it do not slow its neighbours.
+func newState(rule *Compiled) []word.Word {
+	const wordsPerLine = 8
+	return make([]word.Word, rule.words, (rule.words+wordsPerLine-1)/wordsPerLine*wordsPerLine)
+}
+
+// Load returns the current Ref. If that is hot, its only usable method is Decide.
 func (c *Cell) Load() *Ref {
 	word.Yield()
 	return c.ref.Load()
 }
 
+func (c *Cell) swap(current, next *Ref) bool {
+	word.Yield()
+	return c.ref.CompareAndSwap(current, next)
+}
+
+// Cold returns the current Ref, after turning the limiter cold if it is hot.
+func (c *Cell) Cold() *Ref {
+	for {
+		r := c.Load()
+		if r.hot == nil {
+			return r
+		}
+		c.turnCold(r)
+	}
+}
+
 // Locate implements [Store].
 func (c *Cell) Locate(ID) Ref {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return *c.Load()
+	for {
+		if r := c.Cold(); !r.changing {
+			return *r
+		}
+		c.mu.Lock()
+		c.mu.Unlock() //nolint:staticcheck // This only waits for the change to end.
+	}
 }
 
 // Voids implements [Store].
 func (c *Cell) Voids() *Voids { return &c.voids }
 
-// update publishes a changed copy of the Ref.
-func (c *Cell) update(change func(next *Ref)) {
-	for {
-		old := c.Load()
-		next := *old
-		change(&next)
-		word.Yield()
-		if c.ref.CompareAndSwap(old, &next) {
-			return
-		}
-	}
-}
-
 // Reset replaces the state by a new one.
-func (c *Cell) Reset() { c.voids.Around(ID{}, func() { c.update(c.allocate) }) }
+func (c *Cell) Reset() {
+	c.voids.Around(ID{}, func() {
+		for old := c.Load(); !c.swap(old, &Ref{Rule: old.Rule, Store: c, State: newState(old.Rule)}); {
+			old = c.Load()
+		}
+	})
+}
 
 // SetRule replaces the state by one for rule, which inherit fills in.
 func (c *Cell) SetRule(rule *Compiled, inherit InheritFunc) {
@@ -97,14 +104,19 @@ func (c *Cell) Rewrite(_ ID, rule *Compiled, edit func([]word.Word)) {
 }
 
 func (c *Cell) replace(rule *Compiled, inherit InheritFunc) {
-	c.update(func(next *Ref) {
-		// Only a Reset can make the update repeat, and then with a new state, so no state is moved twice.
-		from, moved := next.Rule, make([]word.Word, next.Rule.words)
-		from.Move(moved, next.State)
-		next.RecallLeases(moved)
-		next.Rule = rule
-		c.allocate(next)
+	// After the first swap only a Reset can make the second fail, and then with a new state, so no state is moved twice.
+	for {
+		old := c.Cold()
+		changing := *old
+		if changing.changing = true; !c.swap(old, &changing) {
+			continue
+		}
+		moved, next := make([]word.Word, old.Rule.words), &Ref{Rule: rule, Store: c, State: newState(rule)}
+		old.Rule.Move(moved, old.State)
 		// The clock is read after the move, so that no charge is later than the change.
-		inherit(next.State, from, moved, rule.Clock.AfterCharges(rule.Clock.Now()))
-	})
+		inherit(next.State, old.Rule, moved, rule.Clock.AfterCharges(rule.Clock.Now()))
+		if c.swap(&changing, next) {
+			return
+		}
+	}
 }

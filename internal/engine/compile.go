@@ -20,12 +20,13 @@ import (
 // MaxMembers lets a call keep a word for each member of an All on its stack.
 const MaxMembers = 16
 
-// Compiled is a rule made ready to run on one clock. It is immutable and holds no state. Two states are
+// Compiled is a rule made ready to run on one clock. It holds no state, and is immutable once in force. Two states are
 // under the same rule only if they have the same *Compiled.
 type Compiled struct {
 	fastPathMaxN uint64         // the largest n that the fast path handles; 0 turns it off
 	algorithm    step.Algorithm // the only member's, if the fast path is on
 	usesCounter  bool           // a copy of Clock.UsesCounter(), which saves the fast path a load
+	sampleBelow  uint64         // see sampled; 0 unless the rule is in a Cell and can be hot
 
 	Clock       *clock.Clock
 	Members     []Member
@@ -34,7 +35,7 @@ type Compiled struct {
 	Stateless   bool  // every member is Unlimited or Blocked
 	Rule        spec.Rule
 
-	step.Handle // to the Compiled itself, so that a sharded.Table can hold its states
+	step.Handle // to the step.States of the whole state, for a sharded.Table
 	words       int
 
 	// stored is the members that have a part of the state: Members, and then any that [Compiled.After] keeps.
@@ -66,6 +67,7 @@ func Compile[All ~[]R, R spec.Rule](rule R, clock *clock.Clock) (*Compiled, erro
 	c.Rule, c.Handle = spec.Clone[All](rule), step.NewHandle(c)
 	if c.stored = c.Members; len(c.Members) == 1 {
 		c.fastPathMaxN, c.algorithm = uint64(c.Capacity), c.Members[0].Algorithm
+		c.Handle = step.NewHandle(c.algorithm) // which saves a table a call for each key that it moves
 	}
 	return c, nil
 }

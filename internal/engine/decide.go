@@ -28,6 +28,12 @@ func (c *Call) expired(now time.Duration) bool { return c.RuleExpires != 0 && no
 // This function is the fast path: one attempt, for a rule of one member, on any clock. Whatever that does
 // not decide goes to decideSlow.
 func (r *Ref) Decide(n int64, call *Call) (outcome step.Outcome) {
+	if h := r.hot; h != nil {
+		if call == nil && uint64(n-1) < h.allowance && h.stripes.Spend(h.stripes.Own(), uint64(n)) {
+			return step.Admitted
+		}
+		return r.decideHot(n, call)
+	}
 	c := r.Rule
 	if uint64(n-1) >= c.fastPathMaxN {
 		return r.decideSlow(n, call)
@@ -48,8 +54,6 @@ func (r *Ref) Decide(n int64, call *Call) (outcome step.Outcome) {
 	switch {
 	case seen == word.Moved:
 		return r.decideSlow(n, call)
-	case r.stripes != nil:
-		return r.decideStriped(seen, now, n, call)
 	case call == nil:
 		outcome = c.algorithm.TryAllow(r.State, seen, now, n)
 	case call.expired(now) || call.Receipt != nil:
@@ -75,6 +79,9 @@ func (r *Ref) Decide(n int64, call *Call) (outcome step.Outcome) {
 	if !scaled && call.mode().Charges(outcome) {
 		c.Clock.NoteCharge(now)
 	}
+	if outcome == step.Admitted && c.sampled(seen) {
+		r.sample(now, call)
+	}
 	return outcome
 }
 
@@ -93,9 +100,6 @@ func (r *Ref) decideSlow(n int64, call *Call) step.Outcome {
 	if call.RuleExpires != 0 && call.expired(r.Rule.Clock.Now()) {
 		return step.Stale
 	}
-	if call.Mode&step.Force != 0 {
-		r.RecallLeases(r.State)
-	}
 	if call.Receipt != nil {
 		call.Receipt.Stamp = r.Store.Voids().Stamp()
 	}
@@ -113,7 +117,8 @@ func (r *Ref) decideSlow(n int64, call *Call) step.Outcome {
 
 func (r *Ref) decideOne(n int64, call *Call) step.Outcome {
 	c := r.Rule
-	result := r.decideMember(&c.Members[0], n, call.Mode)
+	var result step.Result
+	r.decideMember(&result, 0, n, call.Mode)
 	if result.Outcome == step.Stale {
 		return step.Stale
 	}

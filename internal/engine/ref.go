@@ -3,7 +3,6 @@ package engine
 import (
 	"github.com/sluice/sluice/internal/step"
 	"github.com/sluice/sluice/internal/word"
-	"github.com/sluice/sluice/sharded"
 )
 
 // Ref points to a compiled rule and one limit's state. It goes stale when the state moves.
@@ -14,9 +13,12 @@ type Ref struct {
 	Rule  *Compiled // nil if the key has been dropped
 	State []word.Word
 
-	Store   Store
-	ID      ID
-	stripes *sharded.Stripes // nil but under WithStripes
+	Store Store
+	ID    ID
+
+	// These two are set only in a Cell.
+	hot      *hot // nil unless the limiter is hot; State is then the one from before
+	changing bool // the state is being moved under the mutex
 }
 
 // ID identifies a key within its store.
@@ -58,13 +60,20 @@ func (r *Ref) RetryCAS(m *Member, attempt func(state []word.Word, seen uint64) b
 	}
 }
 
-// decideMember is [step.Decide] on one member, which follows the state through moves. The outcome is Stale
-// if the rule has changed or the key has been dropped.
-func (r *Ref) decideMember(m *Member, n int64, mode step.Mode) step.Result {
-	for {
-		result := step.Decide(m.Algorithm, m.Of(r.State), r.Rule.Clock.Ordered, n, mode)
-		if result.Outcome != step.Stale || !r.Follow() {
-			return result
+// decideMember is [step.Result.Decide] on one member, which follows the state through moves. The outcome is Stale if
+// the rule has changed or the key has been dropped. If the limiter has turned hot, an Allow may be admitted there for
+// this member and all later ones, and then done is set.
+func (r *Ref) decideMember(result *step.Result, member int, n int64, mode step.Mode) (done bool) {
+	for m := &r.Rule.Members[member]; ; {
+		if result.Decide(m.Algorithm, m.Of(r.State), r.Rule.Clock.Ordered, n, mode); result.Outcome != step.Stale {
+			return false
+		}
+		if mode == step.Allow && r.resumeHot(n, member) {
+			result.Outcome = step.Admitted
+			return true
+		}
+		if !r.Follow() {
+			return false
 		}
 	}
 }

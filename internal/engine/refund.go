@@ -23,9 +23,6 @@ func (r *Ref) undoMember(m *Member, refund step.Refund, wanted func(seen uint64)
 		if outcome = step.Admitted; wanted != nil && !wanted(seen) {
 			return true
 		}
-		if r.stripes != nil {
-			r.stripes.BeforeRefund(seen)
-		}
 		outcome = m.Algorithm.Undo(state, seen, r.Rule.Clock.Now(), refund)
 		return outcome != step.Conflict
 	}) {
@@ -70,7 +67,6 @@ func (r Ref) Refund(n int64) {
 	if n <= 0 {
 		return
 	}
-	r.RecallLeases(r.State)
 	for i := 0; r.Rule != nil && i < len(r.Rule.Members); {
 		switch {
 		case r.UndoMember(&r.Rule.Members[i], n, step.Newest, nil):

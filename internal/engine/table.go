@@ -52,11 +52,21 @@ func (t *Table[K]) Decide(key K, n int64, call *Call) step.Outcome {
 	hash := t.Hash(key)
 	rule, state := t.Find(hash)
 	if state == nil {
-		return t.decideAbsent(hash, n, call)
+		return t.decideSlow(hash, n, call)
 	}
 	var r Ref
 	t.point(&r, hash, rule, state)
 	return r.Decide(n, call)
+}
+
+// Allow is Decide in the mode Allow.
+func (t *Table[K]) Allow(key K, n int64) bool {
+	hash := t.Hash(key)
+	if allowed, decided := t.TryAllow(hash, n); decided {
+		return allowed
+	}
+	t.SweepIfDue()
+	return t.decideSlow(hash, n, nil) == step.Admitted
 }
 
 // point fills in a zero Ref in place. Building one apart and copying it would stall the CPU, whose wide loads
@@ -65,8 +75,8 @@ func (t *hashes) point(r *Ref, hash uint64, rule *Compiled, state []word.Word) {
 	r.Rule, r.State, r.Store, r.ID.Hash = rule, state, t, hash
 }
 
-// decideAbsent adds the key only to charge it, so that refusals and peeks take no memory.
-func (t *hashes) decideAbsent(hash uint64, n int64, call *Call) step.Outcome {
+// decideSlow is Decide for a key that may not be held. It adds the key only to charge it, so that refusals and peeks take no memory.
+func (t *hashes) decideSlow(hash uint64, n int64, call *Call) step.Outcome {
 	var r Ref
 	rule, state, held, precharged := t.FindOrInitial(hash)
 	t.point(&r, hash, rule, state)

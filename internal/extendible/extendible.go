@@ -75,7 +75,7 @@ func (d *Directory[T]) Len() int { return len(d.index.Load().shards) }
 func (d *Directory[T]) Find(hash uint64) *Shard[T] {
 	word.Yield()
 	x := d.index.Load()
-	return x.shards[hash>>x.shift].Load()
+	return x.shards[hash>>1>>((x.shift-1)&63)].Load() // two shifts, since one of 64 bits would need a branch
 }
 
 // Lock returns the hash's shard, locked.

@@ -60,7 +60,7 @@ type slots struct {
 }
 
 func (g *Registry) idOf(key string) engine.ID {
-	return engine.ID{Hash: max(maphash.Comparable(g.seed, key), tombstone+1), Check: xxhash.Sum64String(key)}
+	return engine.ID{Hash: max(maphash.String(g.seed, key), tombstone+1), Check: xxhash.Sum64String(key)}
 }
 
 func (s *slot) state() []word.Word {

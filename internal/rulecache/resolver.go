@@ -35,9 +35,6 @@ const (
 	// Beyond this many different rules, each key probably has its own, and sharing them gains nothing.
 	maxSharedRules = 1024
 
-	// lookupTimeout bounds a call of ruleFor, unless the caller that started it has a later deadline.
-	lookupTimeout = 10 * time.Second
-
 	// After a failed lookup, a known key is left alone for as long as ruleFor has been failing, but at least this
 	// long and at most a TTL. So the pauses double.
 	minBackoff = time.Second
@@ -82,6 +79,7 @@ type Resolver[R spec.Rule, C any] struct {
 
 // lookup is a call of ruleFor that is under way.
 type lookup[C any] struct {
+	ctx      lookupContext
 	done     chan struct{}
 	rule     *C
 	err      error
@@ -176,15 +174,11 @@ func (r *Resolver[R, C]) lookUp(ctx context.Context, key string, l *lookup[C]) {
 		l.rule = known
 		return
 	}
-	timeout := lookupTimeout
-	if deadline, ok := ctx.Deadline(); ok {
-		timeout = max(timeout, time.Until(deadline))
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
-	defer cancel()
+	l.ctx.caller = ctx
+	defer l.ctx.end()
 
 	l.err = errNoReturn
-	l.rule, l.err = r.fetch(ctx, key, known, l)
+	l.rule, l.err = r.fetch(&l.ctx, key, known, l)
 	switch {
 	case known == nil:
 	case l.err != nil:

@@ -51,6 +51,10 @@ type Kind struct {
 	// Delays is set if the rule admits a request with a Delay.
 	Delays bool
 
+	// ChargesLate is set if a unit may be charged some time after it was admitted, as a hot limiter does. That needs
+	// a lock-free algorithm in which a later charge never leaves more room, and no Delay.
+	ChargesLate bool
+
 	// ResetsAtOnce is set if every unit comes back at the same instant, at the end of a window.
 	ResetsAtOnce bool
 

@@ -29,9 +29,9 @@ type Result struct {
 	At                          time.Duration
 }
 
-// Decide is the decision loop: load the word, read the clock, step, and start again after a conflict. The
-// outcome is Refused, Admitted, or Stale if the state has moved.
-func Decide(a Algorithm, state []word.Word, clock func() time.Duration, n int64, mode Mode) (r Result) {
+// Decide is the decision loop: load the word, read the clock, step, and start again after a conflict. The outcome is
+// Refused, Admitted, or Stale if the state has moved. It fills r in place, since copying a Result stalls the CPU.
+func (r *Result) Decide(a Algorithm, state []word.Word, clock func() time.Duration, n int64, mode Mode) {
 	if !RetryCAS(state, func(seen uint64) bool {
 		r.At = clock()
 		r.Outcome, r.Remaining, r.Wait, r.ResetAfter, r.MoreAfter = a.Step(state, seen, r.At, n, mode)
@@ -39,10 +39,10 @@ func Decide(a Algorithm, state []word.Word, clock func() time.Duration, n int64,
 	}) {
 		r.Outcome = Stale
 	}
-	return r
 }
 
 // DecideAt is Decide at a time that the caller supplies.
-func DecideAt(a Algorithm, state []word.Word, now time.Duration, n int64, mode Mode) Result {
-	return Decide(a, state, func() time.Duration { return now }, n, mode)
+func DecideAt(a Algorithm, state []word.Word, now time.Duration, n int64, mode Mode) (r Result) {
+	r.Decide(a, state, func() time.Duration { return now }, n, mode)
+	return r
 }

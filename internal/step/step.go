@@ -127,7 +127,7 @@ type EarlierUndoer interface {
 }
 
 // Bucket is an Algorithm whose one word is GCRA's theoretical arrival time, in ticks (see package atomic).
-// It can go into debt, so a waiter can book units ahead, and stripes can lease them.
+// It can go into debt, so a waiter can book units ahead.
 type Bucket interface {
 	Algorithm
 

@@ -42,10 +42,10 @@ func (w *Word) CompareAndSwap(seen, next uint64) bool {
 	return atomic.CompareAndSwapUint64(&w.value, seen, next)
 }
 
-// Add adds delta to the value.
-func (w *Word) Add(delta int64) {
+// Or sets some bits.
+func (w *Word) Or(bits uint64) {
 	Yield()
-	atomic.AddUint64(&w.value, uint64(delta))
+	atomic.OrUint64(&w.value, bits)
 }
 
 // StoreMax sets the word to value if that is higher.
@@ -55,6 +55,16 @@ func (w *Word) StoreMax(value uint64) {
 			return
 		}
 	}
+}
+
+// StoreLocked sets a word that a seqlock guards, while the caller holds that lock. It is a plain store, which costs a
+// twentieth of an atomic one. A reader may load the word meanwhile, and must discard it when the seqlock's version has
+// changed. That race is deliberate, so it is hidden from the race detector.
+//
+//go:norace
+func (w *Word) StoreLocked(value uint64) {
+	Yield()
+	w.value = value
 }
 
 // Init sets a word that no other goroutine can reach yet, without the cost of an atomic store.

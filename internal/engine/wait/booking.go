@@ -89,7 +89,6 @@ func (b *booking) wordWithout(member int, seen uint64) uint64 {
 func (b *booking) cancel(reserved func() bool) {
 	// Follow first: the state may have been replaced without being marked as moved.
 	if r := b.ref; b.exists() && r.Follow() {
-		r.RecallLeases(r.State)
 		b.undoIn(r, reserved)
 	}
 	*b = booking{}

@@ -29,7 +29,6 @@ func (w *Queues[K]) Reserve(res *Reservation, stamp uint64, r engine.Ref, n int6
 		if !snap.Load(&r) || !r.Check(&windows, &snap, n, step.Peek, engine.WindowsOnly) {
 			continue
 		}
-		r.RecallLeases(r.State)
 		if windows.Refused || w.bookAlone(&res.booking, r, n, snap.Now) != 0 {
 			return false
 		}
