@@ -12,7 +12,6 @@ import (
 // Hasher hashes keys with a secret seed, so that nobody can make two that collide.
 type Hasher[K comparable] struct {
 	seed      maphash.Seed
-	isString  bool
 	addresses []uintptr // the offsets of the netip.Addr values in a key
 }
 
@@ -21,7 +20,6 @@ type Hasher[K comparable] struct {
 // an interface, which may hold either.
 func New[K comparable]() (Hasher[K], error) {
 	h, key := Hasher[K]{seed: maphash.MakeSeed()}, reflect.TypeFor[K]()
-	h.isString = key.Kind() == reflect.String
 	if unhashable := h.inspect(key, 0); unhashable != nil {
 		return h, fmt.Errorf("the key type %v holds a value of kind %v (%v); a key must be a string, an integer, a bool, a netip.Addr, a netip.Prefix, or an array or a struct of those", key, unhashable.Kind(), unhashable)
 	}
@@ -53,9 +51,6 @@ func (h *Hasher[K]) inspect(part reflect.Type, offset uintptr) reflect.Type {
 
 // Hash returns the key's hash.
 func (h *Hasher[K]) Hash(key K) uint64 {
-	if h.isString {
-		return maphash.String(h.seed, *(*string)(unsafe.Pointer(&key))) // two calls fewer than Comparable
-	}
 	if h.addresses != nil {
 		h.dropZones(&key)
 	}

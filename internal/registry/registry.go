@@ -46,7 +46,7 @@ type resolver interface {
 // New returns an empty registry of at most maxKeys keys. If that is 0, it holds as many as fit in 256 MiB.
 func New[R spec.Rule](config rulecache.Config[R, engine.Compiled], maxKeys int) *Registry {
 	g := &Registry{seed: maphash.MakeSeed(), clock: config.Clock}
-	g.shards.Init(&shard{Data: slots{array: make([]slot, 1)}})
+	g.shards.Init(&shard{Data: newSlots(0)})
 	g.rules = rulecache.NewResolver(config, (*ruleEntries)(g))
 	g.waiters.MaxSleep = max(config.TTL, minRuleCheck)
 	g.capacity.maxKeys = int64(maxKeys)
@@ -58,7 +58,7 @@ func New[R spec.Rule](config rulecache.Config[R, engine.Compiled], maxKeys int) 
 func (g *Registry) Decide(ctx context.Context, key string, n int64, call *engine.Call) (step.Outcome, error) {
 	g.sweeper.SweepIfDue()
 	id := g.idOf(key)
-	if at, found := g.shards.Find(id.Hash).Data.probe(id); found {
+	if at := g.shards.Find(id.Hash).Data.probe(id); at != nil {
 		var r engine.Ref
 		g.point(&r, id, at)
 		call.RuleExpires = at.expires().At()
@@ -106,7 +106,7 @@ func (g *Registry) Resolve(ctx context.Context, key string) (r engine.Ref, _ err
 func (g *Registry) Locate(id engine.ID) (r engine.Ref) {
 	s := g.shards.Lock(id.Hash)
 	defer s.Unlock()
-	if at, found := s.Data.probe(id); found {
+	if at := s.Data.probe(id); at != nil {
 		g.point(&r, id, at)
 	}
 	return r
@@ -237,8 +237,8 @@ func (e *ruleEntries) Update(change func(rulecache.Expiry) rulecache.Expiry, key
 func (g *Registry) updateExpiry(id engine.ID, change func(rulecache.Expiry) rulecache.Expiry) (held bool) {
 	s := g.shards.Lock(id.Hash)
 	defer s.Unlock()
-	at, held := s.Data.probe(id)
-	if held {
+	at := s.Data.probe(id)
+	if held = at != nil; held {
 		at.expiry.Store(uint64(change(at.expires())))
 	}
 	return held
@@ -263,11 +263,11 @@ func (e *ruleEntries) Store(key string, rule *engine.Compiled, expiry rulecache.
 		return ErrTooManyKeys
 	}
 	s := g.lockWithRoom(id.Hash)
-	at := s.Data.nextEmpty(id.Hash)
-	at.init(id.Check, key, rule, expiry)
-	word.Copy(at.state(), g.capacity.initialState(rule))
-	at.hash.Store(id.Hash)
-	s.Data.keys, s.Data.freeSlots = s.Data.keys+1, s.Data.freeSlots-1
+	s.Data.add(id.Hash, func(at *slot) {
+		at.init(id.Check, key, rule, expiry)
+		word.Copy(at.state(), g.capacity.initialState(rule))
+	})
+	s.Data.keys++
 	s.Unlock()
 	g.sweeper.Arm()
 	return nil

@@ -1,13 +1,14 @@
 package registry
 
-// The table uses extendible hashing (package extendible), with linear probing inside each shard. A known key with a
-// state of one word costs one cache miss: all that a decision needs is in its slot, which is one cache line.
+// The table uses extendible hashing (package extendible), and each shard is a Swiss table: a word of tags, one byte of
+// each slot's hash, picks the slot among a group of eight. So a known key with a state of one word costs one cache line
+// beside the tags, which are small enough to stay in a cache: all that a decision needs is in its slot.
 //
 // Layout: a slot is the key's two hashes, its rule and that rule's expiry, its state or a pointer to it, and the key
 // itself, which only listing reads. The first hash has a secret seed, so nobody can make keys collide. The second
 // makes an accidental collision of both as unlikely as that of 128 random bits.
 //
-// Invariant: a key has one live state. A slot is filled once, first hash last, under its shard's mutex, and is never
+// Invariant: a key has one live state. A slot is filled once, tag last, under its shard's mutex, and is never
 // used again, so ABA cannot happen. Afterwards only its state and, under the mutex, its expiry change. To change the
 // rule, the holder of the mutex marks the state as moved, fills another slot, and leaves a tombstone in the first.
 //
@@ -17,6 +18,7 @@ package registry
 import (
 	"hash/maphash"
 	"math"
+	"math/bits"
 	"slices"
 	"unsafe"
 
@@ -36,7 +38,9 @@ const (
 	maxShardKeys = 400
 
 	// The percentage of a shard's slots that are filled when it is built, and at most.
-	builtLoad, fullLoad = 58, 80
+	builtLoad, fullLoad = 60, 88
+
+	groupSlots = 8
 )
 
 type slot struct {
@@ -51,8 +55,9 @@ type slot struct {
 
 type shard = extendible.Shard[slots]
 
-// slots is the contents of a shard. All but the array is guarded by the shard's mutex.
+// slots is the contents of a shard. All but the two slices is guarded by the shard's mutex.
 type slots struct {
+	tags      []word.Word
 	array     []slot // one at least is empty
 	keys      int
 	freeSlots int   // slots that may yet be filled
@@ -60,7 +65,7 @@ type slots struct {
 }
 
 func (g *Registry) idOf(key string) engine.ID {
-	return engine.ID{Hash: max(maphash.String(g.seed, key), tombstone+1), Check: xxhash.Sum64String(key)}
+	return engine.ID{Hash: max(maphash.Comparable(g.seed, key), tombstone+1), Check: xxhash.Sum64String(key)}
 }
 
 func (s *slot) state() []word.Word {
@@ -72,7 +77,7 @@ func (s *slot) state() []word.Word {
 
 func (s *slot) expires() rulecache.Expiry { return rulecache.Expiry(s.expiry.Load()) }
 
-// init sets up an empty slot, which is not found until its hash is stored. The state is new.
+// init sets up an empty slot, which is not found until its tag is stored. The state is new.
 func (s *slot) init(check uint64, key string, rule *engine.Compiled, expiry rulecache.Expiry) {
 	s.check, s.key, s.rule = check, key, rule
 	s.expiry.Init(uint64(expiry))
@@ -89,26 +94,60 @@ func (s *slot) copyFrom(from *slot) {
 	s.inline[0].Init(from.inline[0].Load())
 }
 
-// probe returns the key's slot, or the empty one where it would go.
-func (s *slots) probe(id engine.ID) (_ *slot, found bool) {
-	for i := id.Hash & math.MaxUint32 * uint64(len(s.array)) >> 32; ; {
-		at := &s.array[i]
-		if hash := at.hash.Load(); hash == emptySlot || hash == id.Hash && at.check == id.Check {
-			return at, hash != emptySlot
+const eachByte = 0x01_01_01_01_01_01_01_01
+
+// tagOf takes bits that neither the directory nor the choice of a group uses. A tag is never 0, which is an empty slot.
+func tagOf(hash uint64) uint64 { return hash>>32&0x7f | 0x80 }
+
+func (s *slots) homeGroup(hash uint64) int {
+	return int(hash & math.MaxUint32 * uint64(len(s.tags)) >> 32)
+}
+
+// probe returns the key's slot, or nil.
+func (s *slots) probe(id engine.ID) *slot {
+	for group := s.homeGroup(id.Hash); ; {
+		tags := s.tags[group].Load()
+		// A byte that equals the tag becomes 0, and sets its top bit here. So may the byte after it, which is harmless.
+		differences := tags ^ tagOf(id.Hash)*eachByte
+		for matches := (differences - eachByte) &^ differences & (eachByte << 7); matches != 0; matches &= matches - 1 {
+			if at := &s.array[group*groupSlots+bits.TrailingZeros64(matches)/8]; at.hash.Load() == id.Hash && at.check == id.Check {
+				return at
+			}
 		}
-		if i++; i == uint64(len(s.array)) {
-			i = 0
+		switch {
+		case s.tags[group].Load() != tags: // The key may have been given another slot of this group meanwhile.
+		case tags>>56 == 0:
+			return nil
+		default:
+			group = (group + 1) % len(s.tags)
 		}
 	}
 }
 
-// nextEmpty returns the first empty slot that a probe for the hash would reach.
-func (s *slots) nextEmpty(hash uint64) *slot {
-	i := hash & math.MaxUint32 * uint64(len(s.array)) >> 32
-	for s.array[i].hash.Load() != emptySlot {
-		i = (i + 1) % uint64(len(s.array))
+// add calls fill on the first empty slot that a probe for the hash would reach, and then publishes the slot.
+func (s *slots) add(hash uint64, fill func(*slot)) {
+	tags, next, at := s.nextEmpty(hash)
+	fill(at)
+	at.hash.Init(hash)
+	tags.Store(next)
+	s.freeSlots--
+}
+
+// nextEmpty also returns the slot's word of tags, and what that must become. A group fills from its first slot.
+func (s *slots) nextEmpty(hash uint64) (tags *word.Word, next uint64, at *slot) {
+	for group := s.homeGroup(hash); ; group = (group + 1) % len(s.tags) {
+		seen := s.tags[group].Load()
+		if filled := bits.Len64(seen) / 8; filled < groupSlots {
+			return &s.tags[group], seen | tagOf(hash)<<(8*filled), &s.array[group*groupSlots+filled]
+		}
 	}
-	return &s.array[i]
+}
+
+func newSlots(keys int) slots {
+	// The allocator rounds up, so use all that it gives.
+	array := slices.Grow([]slot(nil), (keys*100/builtLoad/groupSlots+1)*groupSlots)
+	groups := cap(array) / groupSlots
+	return slots{tags: make([]word.Word, groups), array: array[:groups*groupSlots], keys: keys, freeSlots: groups*groupSlots*fullLoad/100 - keys}
 }
 
 // all visits each key's slot.
@@ -124,7 +163,7 @@ func (s *slots) all(yield func(*slot) bool) {
 func (g *Registry) find(id engine.ID) *slot {
 	for {
 		s := g.shards.Find(id.Hash)
-		if at, found := s.Data.probe(id); found {
+		if at := s.Data.probe(id); at != nil {
 			return at
 		}
 		if !s.Retired() {
@@ -149,14 +188,13 @@ func (g *Registry) lockWithRoom(hash uint64) *shard {
 // is not held, or if its rule is not from.
 func (g *Registry) replace(id engine.ID, from, rule *engine.Compiled, fill func(dst []word.Word, old *slot)) (replaced bool) {
 	s := g.lockWithRoom(id.Hash)
-	old, found := s.Data.probe(id)
-	if replaced = found && old.rule == from; replaced {
-		next := s.Data.nextEmpty(id.Hash)
-		next.init(id.Check, old.key, rule, old.expires())
-		fill(next.state(), old)
-		next.hash.Store(id.Hash)
+	old := s.Data.probe(id)
+	if replaced = old != nil && old.rule == from; replaced {
+		s.Data.add(id.Hash, func(next *slot) {
+			next.init(id.Check, old.key, rule, old.expires())
+			fill(next.state(), old)
+		})
 		old.hash.Store(tombstone)
-		s.Data.freeSlots--
 		s.Data.garbage += stateBytes(from)
 	}
 	if s.Data.garbage > int64(len(s.Data.array))*slotBytes/4 {
@@ -219,12 +257,12 @@ func build(built []*shard, kept []slot, hashes extendible.Range) []*shard {
 		lower, upper := hashes.Halves()
 		return build(build(built, kept, lower), kept, upper)
 	}
-	// The allocator rounds up, so use all that it gives.
-	array := slices.Grow([]slot(nil), max((keys+1)*100/builtLoad, keys+2))
-	s := &shard{Range: hashes, Data: slots{array: array[:cap(array)], keys: keys, freeSlots: max(cap(array)*fullLoad/100-keys, 1)}}
+	s := &shard{Range: hashes, Data: newSlots(keys)}
 	for i := range kept {
 		if at := &kept[i]; inRange(at) {
-			s.Data.nextEmpty(at.hash.Load()).copyFrom(at)
+			tags, next, place := s.Data.nextEmpty(at.hash.Load())
+			tags.Init(next)
+			place.copyFrom(at)
 		}
 	}
 	return append(built, s)
