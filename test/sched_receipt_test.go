@@ -33,12 +33,9 @@ func TestSchedReceiptsAreLinearizable(t *testing.T) {
 	})
 }
 
-// resetsMoveState are the stores whose Reset always marks the old state as moved.
-var resetsMoveState = []storeType{registryType}
-
 func TestSchedReceiptsAreLinearizableWithReset(t *testing.T) {
 	resets := func(*rand.Rand) []scriptedCall { return []scriptedCall{{verb: verbReset}, {verb: verbReset}} }
-	forTypes(t, resetsMoveState, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
+	forTypes(t, typesWithKeys, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		scenario{verbs: receiptVerbs, disturb: resets, check: checkLinearizable}.explore(t, typ, rule)
 	})
 }
@@ -62,7 +59,7 @@ func TestSchedSettlesReachAnEarlierSlotAsShardsAreRebuilt(t *testing.T) {
 
 // The charge after the Reset leaves the same word as the one before it did.
 func TestSchedASettleThatRacesAResetGivesBackNoLaterCharge(t *testing.T) {
-	forTypes(t, resetsMoveState, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
+	forTypes(t, typesWithKeys, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		for _, elapsed := range []time.Duration{0, time.Second} {
 			raceAtEachStep(t, func() (settle, resetAndTake, check func()) {
 				p := newProbe(t, typ, rule)
@@ -77,7 +74,7 @@ func TestSchedASettleThatRacesAResetGivesBackNoLaterCharge(t *testing.T) {
 }
 
 func TestSchedAReceiptThatRacesAResetGivesBackNoLaterCharge(t *testing.T) {
-	forTypes(t, resetsMoveState, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
+	forTypes(t, typesWithKeys, smallRules(4), func(t *testing.T, typ storeType, rule sluice.Rule) {
 		raceAtEachStep(t, func() (take, reset, check func()) {
 			p := newProbe(t, typ, rule)
 			p.take(1)
