@@ -24,7 +24,8 @@ func serverLoop(b *testing.B, handler http.Handler) harness.Loop {
 	return func(first, n int) int {
 		client := first % clients
 		c := &conn{
-			Reader: strings.NewReader(strings.Repeat("GET / HTTP/1.1\r\nHost: example.com\r\n\r\n", n)),
+			Reader: strings.NewReader(strings.Repeat("GET / HTTP/1.1\r\nHost: example.com\r\n\r\n", n-1) +
+				"GET / HTTP/1.1\r\nHost: example.com\r\nConnection: close\r\n\r\n"),
 			peer:   &net.TCPAddr{IP: net.IPv4(198, 18, byte(client/250), byte(client%250+1)), Port: 40000},
 			closed: make(chan int, 2),
 		}
@@ -67,3 +68,10 @@ func (*conn) LocalAddr() net.Addr              { return &net.TCPAddr{} }
 func (*conn) SetDeadline(time.Time) error      { return nil }
 func (*conn) SetReadDeadline(time.Time) error  { return nil }
 func (*conn) SetWriteDeadline(time.Time) error { return nil }
+
+// Read never reports the end of the requests, on which the server would cancel those that it has yet to serve.
+// The last request closes the connection.
+func (c *conn) Read(p []byte) (int, error) {
+	n, _ := c.Reader.Read(p)
+	return n, nil
+}
