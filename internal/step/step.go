@@ -12,7 +12,7 @@ import (
 // Never is the wait of a request that cannot fit.
 const Never time.Duration = math.MaxInt64
 
-// Newest, as the time of a [Refund], selects the newest charges whenever they were made.
+// Newest is the time of a [Refund] that selects the newest charges whenever they were made.
 const Newest time.Duration = math.MaxInt64
 
 // MaxDebt is a little less than the refill time at which a bucket's debt saturates. A charge that would have
