@@ -108,7 +108,8 @@ func (g *Registry) WaitN(ctx context.Context, key string, n int64) error {
 	return g.keys.Wait(ctx, key, n)
 }
 
-// Charge is [Limiter.Charge] for key. It fails only if the key is new and gets no rule or no room.
+// Charge is [Limiter.Charge] for key. It fails only if the key is new and gets no rule or no room. It waits for a
+// new key's rule even after ctx has ended, so that a client cannot avoid a charge by hanging up.
 func (g *Registry) Charge(ctx context.Context, key string, n int64) (time.Duration, error) {
 	call := engine.Call{Mode: step.Charge}
 	if _, err := g.keys.Decide(ctx, key, n, &call); err != nil {

@@ -66,6 +66,9 @@ func (g *Registry) Decide(ctx context.Context, key string, n int64, call *engine
 			return outcome, nil
 		}
 	}
+	if call.Mode&step.Force != 0 {
+		ctx = context.WithoutCancel(ctx)
+	}
 	// The resolved rule serves this call even if it has already expired again.
 	for call.RuleExpires = 0; ; {
 		r, err := g.Resolve(ctx, key)

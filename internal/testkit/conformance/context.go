@@ -49,6 +49,12 @@ func checkEndedContext(ended context.Context, t *testing.T, store sluice.Store, 
 		require.Equal(t, want, limit-d.Remaining, "the units used after %s", after)
 	}
 
+	// The key is new, so a registry has yet to look its rule up.
+	_, err := store.Charge(ended, MainKey, 1)
+	require.NoError(t, err)
+	requireUsed(1, "a Charge of a new key")
+	require.NoError(t, store.Reset(ended, MainKey))
+
 	checkRequestsFail(ended, t, store)
 	requireUsed(0, "requests on a new key")
 
