@@ -55,7 +55,11 @@ func (r *Ref) Decide(n int64, call *Call) (outcome step.Outcome) {
 	case seen == word.Moved:
 		return r.decideSlow(n, call)
 	case call == nil:
-		outcome = c.algorithm.TryAllow(r.State, seen, now, n)
+		if outcome = c.algorithm.TryAllow(r.State, seen, now, n); outcome == step.Unsure {
+			// Under pressure at a high rate every refusal comes here, so this does not go the long way.
+			now = c.Clock.Ordered()
+			outcome, _, _, _, _ = c.algorithm.Step(r.State, seen, now, n, step.Allow)
+		}
 	case call.expired(now) || call.Receipt != nil:
 		return r.decideSlow(n, call)
 	default:

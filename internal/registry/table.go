@@ -20,6 +20,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
@@ -106,6 +107,7 @@ func (s *slots) homeGroup(hash uint64) int {
 // probe returns the key's slot, or nil.
 func (s *slots) probe(id engine.ID) *slot {
 	for group := s.homeGroup(id.Hash); ; {
+		s.array[group*groupSlots].hash.Load() // In a large table, this starts the slots' TLB miss while the tags are fetched.
 		tags := s.tags[group].Load()
 		// A byte that equals the tag becomes 0, and sets its top bit here. So may the byte after it, which is harmless.
 		differences := tags ^ tagOf(id.Hash)*eachByte
@@ -213,6 +215,9 @@ type filter struct {
 	done   func() // called before the new shards are published
 }
 
+// keptBuffers spares a growing table a third of its garbage.
+var keptBuffers = sync.Pool{New: func() any { return new([]slot) }}
+
 // rebuild replaces some adjacent locked shards by one of the whole range, or by its halves if it is too large, and
 // unlocks them. The filter may be nil.
 func (g *Registry) rebuild(whole extendible.Range, f *filter, old ...*shard) {
@@ -220,7 +225,13 @@ func (g *Registry) rebuild(whole extendible.Range, f *filter, old ...*shard) {
 	for _, s := range old {
 		count += s.Data.keys
 	}
-	kept := make([]slot, 0, count)
+	buffer := keptBuffers.Get().(*[]slot)
+	kept := slices.Grow(*buffer, count)
+	defer func() {
+		clear(kept[:count])
+		*buffer = kept[:0]
+		keptBuffers.Put(buffer)
+	}()
 	for _, s := range old {
 		for at := range s.Data.all {
 			kept = kept[:len(kept)+1]
