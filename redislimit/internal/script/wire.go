@@ -20,7 +20,7 @@ import (
 //	          a window's used units and time until it is idle, the wait that the request met, and a window's
 //	          time until one more unit fits
 //
-// A take that the fast path grants is answered with the stored value, which saves packing a reply.
+// A take that a bucket's fast path grants is answered with the stored value, which saves packing a reply.
 const (
 	formatVersion = 1
 
@@ -126,7 +126,7 @@ func (r *Rule) encode() string {
 // read the server's clock.
 func (r *Rule) Arg(req *Request, hasOldKey bool, now time.Duration, unixMicro int64) string {
 	verb := req.Verb
-	if verb == Take && req.Doublings == 0 && req.Patience == 0 && r.IsBucket() {
+	if verb == Take && req.Doublings == 0 && req.Patience == 0 && len(r.members) == 1 {
 		verb = fastTake
 	}
 	size := operandsSize * (r.buckets + 1)

@@ -44,8 +44,8 @@ local function keepStoredSlots(olds, defaults)
     for _, old in ipairs(floor(defaults / 2 ^ (i - 1)) % 2 == 1 and olds or {}) do
       if old.kind == m.kind and old.per == m.per and old.scale == m.scale and m.limit * (old.slots + 1) < HUGE then
         old.does.advance(old, old.at)
-        local at = 2 + (i - 1) * 29 + 3 -- the bytes before the member's slots
-        if old.newest > now then rule = string.sub(rule, 1, at) .. pack('<H', old.slots) .. string.sub(rule, at + 3) end
+        local at = 2 + (i - 1) * MEMBER + 3 -- the bytes before the member's slots
+        if old.newest > now then rule = sub(rule, 1, at) .. pack('<H', old.slots) .. sub(rule, at + 3) end
       end
     end
   end

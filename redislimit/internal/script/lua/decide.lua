@@ -18,7 +18,7 @@ end
 local function read(ruleAge, defaultSlots)
   if not (fetch() or migrate() and fetch()) then
     generation = newGeneration
-    return readRule(rule, now), now, false
+    return sharedMembers(rule, now), now, false
   end
   local members, stored, seen = readValue()
   if seen > now and not standsStill(members, seen) then
@@ -27,6 +27,7 @@ local function read(ruleAge, defaultSlots)
     for i, m in ipairs(moved) do
       members[i].does.advance(members[i], seen)
       m.does.inherit(m, members[i], seen - now)
+      m.untilIdle = m.does.untilIdle(m)
     end
     generation = newGeneration
     write(moved, stored, seen, 0)
@@ -54,7 +55,7 @@ end
 local function decide()
   local n, patience, chargedAt, ruleAge, chargedIn, defaultSlots, doublings, only = unpack('<ddddI4HBB', requests, operandsEnd - 40)
   local members, seen, changed = read(ruleAge, defaultSlots)
-  local lag = max(seen - now, 0)
+  local lag = seen > now and seen - now or 0
   now = now + lag
 
   local longest, overflows, position = 0, false, operandsAt
@@ -94,6 +95,7 @@ local function decide()
   local reply = pack('<BI4dd', granted, generation, now, lag)
   for i = 1, #members do
     local m = members[i]
+    m.untilIdle = m.does.untilIdle(m)
     local first, second, moreAfter = m.does.report(m)
     reply = reply .. pack('<dddd', first, second, m.wait, moreAfter)
   end

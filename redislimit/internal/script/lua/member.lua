@@ -16,13 +16,11 @@
 --   cut(m, limit)      optional: fits a state that was copied from a rule with another Limit
 --   inherit(m, old, step)    begins with the charges of a member of its own algorithm, moved back by step
 --   untilIdle(m)       microseconds until the state is the same as new
---   report(m)          the reply's two numbers of state, and the time until one more unit fits
+--   report(m)          the reply's two numbers of state, and the time until one more unit fits; it may read m.untilIdle
 --   isBucket           true if the request carries a cost and a room for the member
 --   isAligned          true if the member counts in windows that begin at multiples of Per
 --   isQueue            true if the state has entries too, as in kinds/queue.lua
 local algorithms = {}
-
-local HUGE = 2 ^ 52
 
 -- muldiv returns the quotient and remainder of a*b/c, for operands up to 2^52. The remainder is
 -- always exact, and so is a quotient below 2^53.

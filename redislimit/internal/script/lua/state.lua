@@ -1,10 +1,5 @@
 -- Reading and writing the stored value. docs/redis-format.md gives its layout.
 local FORMAT = 1
-local ENTRY = 16 -- bytes in an entry of a queue
-
--- Up to SHORT entries, a value is written whole. Beyond, its queues are given spare space and written
--- in place, so that a charge costs the same however long they are. No call moves many more than MANY.
-local SHORT, MANY = 24, 2048
 
 -- The stored value, or the start of a long one, which holds all but entries; and its generation.
 local value, generation
@@ -20,19 +15,31 @@ local function overwrite(offset, bytes) call('SETRANGE', key, format('%d', offse
 local function storedEntries(m, from, to)
   if to <= from then return '' end
   from, to = m.area + from * ENTRY, m.area + to * ENTRY
-  if to <= #value then return string.sub(value, from + 1, to) end
+  if to <= #value then return sub(value, from + 1, to) end
   return call('GETRANGE', key, format('%d', from), format('%d', to - 1))
 end
 
 -- entries is storedEntries, with those that have yet to be written.
 local function entries(m, from, to)
-  return storedEntries(m, from, min(to, m.kept))
-    .. string.sub(m.tail, max(from - m.kept, 0) * ENTRY + 1, max(to - m.kept, 0) * ENTRY)
+  local kept = m.kept
+  if to <= kept then return storedEntries(m, from, to) end
+  if from <= kept and to == m.last then return storedEntries(m, from, kept) .. m.tail end
+  return storedEntries(m, from, kept) .. sub(m.tail, max(from - kept, 0) * ENTRY + 1, (to - kept) * ENTRY)
 end
 
 local built = {} -- what each function of `algorithms` has returned in this script call
 
--- readRule returns the members that `bytes` begins with, each idle, and the position after them.
+-- restart makes the members idle at `time`.
+local function restart(members, time)
+  for i = 1, #members do
+    local m = members[i]
+    m.at, m.x, m.y = time, 0, 0
+    if m.does.isQueue then m.first, m.last, m.kept, m.tail, m.area, m.patched = 0, 0, 0, '', false, false end
+  end
+  return members
+end
+
+-- readRule returns the members that `bytes` begins with, each idle.
 local function readRule(bytes, time)
   local members, position = {}, 3
   for i = 1, string.byte(bytes, 2) do
@@ -40,28 +47,34 @@ local function readRule(bytes, time)
     kind, scale, slots, per, limit, capacity, position = unpack('<BHHddd', bytes, position)
     local build = algorithms[kind] or error('the key holds a rule of kind ' .. kind .. ', which this version does not implement')
     built[build] = built[build] or build()
-    local m = {
-      kind = kind, scale = scale, slots = slots, per = per, limit = limit, capacity = capacity,
-      does = built[build], at = time, x = 0, y = 0,
-    }
-    if m.does.isQueue then m.first, m.last, m.kept, m.tail = 0, 0, 0, '' end
-    members[i] = m
+    members[i] = { kind = kind, scale = scale, slots = slots, per = per, limit = limit, capacity = capacity, does = built[build] }
   end
-  return members, position
+  return restart(members, time)
+end
+
+-- The requests of one script call take turns with a rule's members, since making tables is most of their cost.
+local shared = {}
+
+local function sharedMembers(bytes, time)
+  shared[bytes] = shared[bytes] and restart(shared[bytes], time) or readRule(bytes, time)
+  return shared[bytes]
 end
 
 -- readValue returns the stored members, their rule, and the time of their last write.
 local function readValue()
-  if string.byte(value) ~= FORMAT then error('the key holds no Sluice state of format ' .. FORMAT) end
-  local members, position = readRule(value, 0)
-  local stored, seen = string.sub(value, 1, position - 1), nil
-  generation, seen, position = unpack('<I4d', value, position)
+  local stored = sub(value, 1, #rule)
+  if stored ~= rule then
+    if string.byte(value) ~= FORMAT then error('the key holds no Sluice state of format ' .. FORMAT) end
+    stored = sub(value, 1, 2 + MEMBER * string.byte(value, 2))
+  end
+  local members, seen, position = shared[stored] or sharedMembers(stored, 0), nil, nil
+  generation, seen, position = unpack('<I4d', value, #stored + 1)
   for i = 1, #members do
     local m = members[i]
     m.at = seen
     if m.tail then
       m.x, m.first, m.last, m.space, position = unpack('<dI4I4I4', value, position)
-      m.kept = m.last
+      m.kept, m.tail, m.patched = m.last, '', false
     else
       m.x, m.y, position = unpack('<dd', value, position)
     end
@@ -74,15 +87,18 @@ local function readValue()
   return members, stored, seen
 end
 
--- lifetime returns the milliseconds for which the members' state must be kept, as text, or nil.
+-- lifetime returns the milliseconds for which the members' state must be kept, as text, or nil. It needs
+-- m.untilIdle of each.
 local function lifetime(members, lag)
   local longest = 0
-  for i = 1, #members do longest = max(longest, members[i].does.untilIdle(members[i])) end
+  for i = 1, #members do
+    if members[i].untilIdle > longest then longest = members[i].untilIdle end
+  end
   return longest > 0 and format('%d', ceil((longest + lag) / 1000) + spareTTL) or nil
 end
 
 local function header(members, ruleBytes)
-  local bytes = ruleBytes .. pack('<I4d', generation, now)
+  local bytes = pack('<c0I4d', ruleBytes, generation, now)
   for i = 1, #members do
     local m = members[i]
     bytes = bytes .. (m.tail and pack('<dI4I4I4', m.x, m.first, m.last, m.space) or pack('<dd', m.x, m.y))
@@ -146,7 +162,7 @@ local function write(members, ruleBytes, seen, lag)
   for i = 1, final and #members or 0 do
     local m = members[i]
     if m.tail then
-      areas = areas .. entries(m, m.first, m.last) .. string.rep('\0', spare * ENTRY)
+      areas = areas .. entries(m, m.first, m.last) .. (spare > 0 and string.rep('\0', spare * ENTRY) or '')
       m.first, m.last = 0, m.last - m.first
       m.space = m.last + spare
     end

@@ -9,7 +9,7 @@
 local function queue()
   local function expiryOfCharge(m, when)
     if m.kind == SLIDING_LOG then return when + ceil(m.per / m.scale) end
-    local whole = floor(m.per / m.scale)
+    local whole = m.scale == 1 and m.per or floor(m.per / m.scale)
     return when + whole + ceil((slotLeft(m, when) + m.per % m.scale * m.slots) / (m.scale * m.slots))
   end
 
@@ -55,15 +55,14 @@ local function queue()
   end
 
   local function summarize(m)
-    local total
-    if m.last > m.first then m.newest, total = entry(m, m.last - 1) else m.newest, total = m.at, m.x end
+    local total = m.x
+    if m.last > m.first then m.newest, total = entry(m, m.last - 1) else m.newest = m.at end
     m.y = (total - m.x) % HUGE
   end
 
   -- rewrite puts `bytes` in the place of all the entries from i on.
   local function rewrite(m, i, bytes)
-    if i < m.kept then m.kept = i end
-    m.tail = string.sub(m.tail, 1, (i - m.kept) * ENTRY) .. bytes
+    if i <= m.kept then m.kept, m.tail = i, bytes else m.tail = sub(m.tail, 1, (i - m.kept) * ENTRY) .. bytes end
     m.last = i + #bytes / ENTRY
     summarize(m)
   end
@@ -138,10 +137,13 @@ local function queue()
   return {
     isQueue = true,
     advance = function(m, to)
-      local live = search(m, expiry, to)
-      if live > m.first then m.first, m.x = live, (m.x + upTo(m, live - 1)) % HUGE end
       m.at = to
       summarize(m)
+      if m.last > m.first and (m.last - m.first == 1 and m.newest or entry(m, m.first)) <= to then
+        local live = search(m, expiry, to)
+        m.first, m.x = live, (m.x + upTo(m, live - 1)) % HUGE
+        summarize(m)
+      end
     end,
     wait = wait,
     add = add,
@@ -187,7 +189,7 @@ local function queue()
     end,
     untilIdle = function(m) return m.newest - m.at end,
     report = function(m)
-      local moreAfter = m.y > m.limit and wait(m, 1) or m.y > 0 and expiry(m, m.first) - m.at or 0
+      local moreAfter = m.y > m.limit and wait(m, 1) or (m.last - m.first > 1 and entry(m, m.first) or m.newest) - m.at
       return m.y, m.newest - m.at, moreAfter
     end,
   }

@@ -73,7 +73,7 @@ local function window()
     untilIdle = untilIdle,
     report = function(m)
       local units = usedRoundedUp(m)
-      return units, untilIdle(m), units > 0 and wait(m, max(m.limit - units, 0) + 1) or 0
+      return units, m.untilIdle, m.kind == WEIGHTED_WINDOW and units > 0 and wait(m, max(m.limit - units, 0) + 1) or m.untilIdle
     end,
   }
 end
