@@ -55,9 +55,10 @@ type store struct {
 // A call is one request on one key.
 type call struct {
 	script.Request
-	rule   *script.Rule
-	id     string // the key's keyID
-	waiter bool   // whether WaitN makes it
+	rule        *script.Rule
+	id          string // the key's keyID
+	waiter      bool   // whether WaitN makes it
+	withReceipt bool
 
 	// late is set if nobody waits for the call. It is then sent during an outage too.
 	late   bool
@@ -175,7 +176,7 @@ func (s *store) Peek(ctx context.Context, key string, n int64) (d sluice.Decisio
 
 // TakeWithReceipt is Take, and if that is allowed returns the way to settle it. See [sluice.ReceiptStore].
 func (s *store) TakeWithReceipt(ctx context.Context, key string, n int64) (d sluice.Decision, _ sluice.Receipt, err error) {
-	c := &call{Request: script.Request{Verb: script.Take, N: n}}
+	c := &call{Request: script.Request{Verb: script.Take, N: n}, withReceipt: true}
 	if err = s.ask(ctx, key, c, &d); !d.Allowed {
 		return d, sluice.Receipt{}, err
 	}

@@ -133,21 +133,25 @@ func (s *store) fromRedis(ctx context.Context, c *call, t *roundTrip, d *sluice.
 	return nil
 }
 
-// abandon finishes in the background a call whose context has ended: a renewal must end, and a waiter's
-// charge is taken back.
+// abandon finishes in the background a call whose context has ended. A renewal must end. A waiter's charge is
+// taken back, and so is one whose receipt nobody will get.
 func (s *store) abandon(c call, renews *leasedKey) {
 	c.id = strings.Clone(c.id)
 	books := c.waiter && c.Verb == script.Take
+	undoes := books || c.withReceipt && c.N > 0 && c.rule.Fits(c.N)
 	finish := func() {
-		c.reply, _ = s.read(&c, c.sent.Result) // nobody is left to tell of an error
+		var err error
+		c.reply, err = s.read(&c, c.sent.Result)
 		s.endRenewal(renews, &c, c.reply)
-		if books && c.reply.Granted() {
-			_ = s.giveBack(c.unbooking())
+		if undoes && c.reply.Granted() {
+			_ = s.giveBack(c.unbooking()) // nobody is left to tell of an error
+		} else if undoes && c.inDoubt(err) {
+			s.awaitOutcome(c, false)
 		}
 	}
 	if books {
 		s.abandoned.Go(finish)
-	} else if renews != nil {
+	} else if undoes || renews != nil {
 		go finish()
 	}
 }

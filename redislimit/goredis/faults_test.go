@@ -197,3 +197,29 @@ func TestTakeAllTakesTwoRoundTrips(t *testing.T) {
 		assert.EqualValues(t, 8, asked.Load())
 	})
 }
+
+func TestCallersWhoGiveUp(t *testing.T) {
+	withBothClients(t, func(t *testing.T, lib library) {
+		server := redistest.Start(t)
+		giveUp := func(l *redislimit.Limiter) error {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*ms)
+			defer cancel()
+			_, _, err := l.TakeWithReceipt(ctx, "k", 1)
+			return err
+		}
+
+		l := lib.machine(t, server.Addr, login, patiently, redislimit.WithFailurePolicy(redislimit.ReturnError))
+		take(t, l, "k", 1)
+		server.Freeze()
+		require.ErrorIs(t, giveUp(l), context.DeadlineExceeded)
+
+		starting := lib.machine(t, server.Addr, login, redislimit.WithFailurePolicy(redislimit.AdmitAll))
+		redistest.Await(t, "an outage begins although no caller waits for it", func() bool { return giveUp(starting) == nil })
+		require.NoError(t, starting.Close())
+
+		server.Thaw()
+		redistest.Await(t, "the charge that nobody can settle is given back", func() bool {
+			return server.Info("cmdstat_set:calls=") >= 3 && peek(t, l, "k").Remaining == 4
+		})
+	})
+}

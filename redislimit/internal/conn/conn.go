@@ -104,27 +104,35 @@ func (c *Conn) Send(ctx context.Context, call Call) Pending {
 // SendAnyway is Send, during an outage too.
 func (c *Conn) SendAnyway(ctx context.Context, call Call) Pending {
 	if c.routes.Load() == nil {
-		if err := c.awaitConnection(ctx); err != nil {
-			if errors.Is(err, ErrUnavailable) {
-				c.server.trip(err, call.Key)
-			}
+		if err := c.awaitConnection(ctx, call.Key); err != nil {
 			return Pending{err: err}
 		}
 	}
 	return c.nodeOf(call.Key).send(call)
 }
 
-func (c *Conn) awaitConnection(ctx context.Context) error {
-	a, limit := c.connect(), connectTimeouts*c.Timeout
+// awaitConnection begins an outage if there is no connection in time, even if its caller has gone by then.
+func (c *Conn) awaitConnection(ctx context.Context, key string) error {
+	a, limit, outcome := c.connect(), connectTimeouts*c.Timeout, make(chan error, 1)
+	go func() {
+		err := ErrClosed
+		select {
+		case <-a.done:
+			err = a.err
+		case <-time.After(limit):
+			err = fmt.Errorf("%w: no connection in %v", ErrUnavailable, limit)
+		case <-c.lifetime.Done():
+		}
+		if errors.Is(err, ErrUnavailable) {
+			c.server.trip(err, key)
+		}
+		outcome <- err
+	}()
 	select {
-	case <-a.done:
-		return a.err
-	case <-time.After(limit):
-		return fmt.Errorf("%w: no connection in %v", ErrUnavailable, limit)
+	case err := <-outcome:
+		return err
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-c.lifetime.Done():
-		return ErrClosed
 	}
 }
 

@@ -137,6 +137,7 @@ func TestACallBehindAServerThatAnswersWaitsTwentyTimeouts(t *testing.T) {
 		}
 		_, err := last.Result()
 		require.ErrorIs(t, err, ErrOverloaded)
+		require.NotErrorIs(t, err, ErrInDoubt, "it was dropped from the queue")
 		assert.Equal(t, 20*timeout, time.Since(start))
 		assert.Zero(t, c.Outages())
 	})

@@ -19,15 +19,21 @@ var (
 	errPermanent = errors.New("redislimit: the call failed")
 )
 
-// Two kinds of ErrUnavailable. After any other, the call is known not to have run.
+// These come with ErrUnavailable.
 var (
-	// ErrInDoubt is for a call that was sent and not answered. [Pending.Outcome] may tell more.
-	ErrInDoubt = fmt.Errorf("%w", ErrUnavailable)
+	// ErrInDoubt is for a call that was sent and not answered, and [Pending.Outcome] may tell more. Without it,
+	// the call is known not to have run.
+	ErrInDoubt = errors.New("redislimit: the call may have run")
 
 	// ErrOverloaded is for a call that waited too long behind others, which Redis was answering. It begins
 	// no outage.
-	ErrOverloaded = fmt.Errorf("%w: it has more calls than it can answer in time", ErrInDoubt)
+	ErrOverloaded = fmt.Errorf("%w: it has more calls than it can answer in time", ErrUnavailable)
 )
+
+// inDoubt adds ErrInDoubt to an error, and nothing to its text.
+type inDoubt struct{ error }
+
+func (e inDoubt) Unwrap() []error { return []error{e.error, ErrInDoubt} }
 
 // transientReply matches the replies of a server that may recover by itself. Redis 6.2 puts them inside
 // a script error's text. Those in words are from Redis, Envoy's proxy, Upstash and Dragonfly.
@@ -59,20 +65,20 @@ func classify(err error) error {
 	text, _, _ := strings.Cut(err.Error(), ", with args beginning with")
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	network, _ := errors.AsType[*net.OpError](err)
-	class := ErrInDoubt
+	unavailable := fmt.Errorf("%w: %s", ErrUnavailable, text)
 	switch {
 	case untrusted || isReply(err) && !transientReply.MatchString(text):
-		class = errPermanent
+		return fmt.Errorf("%w: %s", errPermanent, text)
 	case network != nil && network.Op == "dial", isReply(err) && !strings.Contains(text, "upstream failure"):
-		class = ErrUnavailable
+		return unavailable
 	}
-	return fmt.Errorf("%w: %s", class, text)
+	return inDoubt{unavailable}
 }
 
 // notSent returns the error of one call as that of others, which were not sent because of it.
 func notSent(err error) error {
-	if !errors.Is(err, ErrInDoubt) {
-		return err
+	if doubt, ok := errors.AsType[inDoubt](err); ok {
+		return doubt.error
 	}
-	return fmt.Errorf("%w%s", ErrUnavailable, strings.TrimPrefix(err.Error(), ErrUnavailable.Error()))
+	return err
 }

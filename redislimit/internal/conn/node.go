@@ -122,10 +122,8 @@ func (n *node) hear() {
 func (n *node) fail(count int, cause error) {
 	for _, b := range n.batches[:count] {
 		if b.failure = cause; !b.sent.IsZero() {
-			b.late = make(chan struct{})
+			b.failure, b.late = inDoubt{cause}, make(chan struct{})
 			time.AfterFunc(lateLimit, b.cancel)
-		} else if !errors.Is(cause, ErrOverloaded) {
-			b.failure = notSent(cause)
 		}
 		close(b.answered)
 	}

@@ -72,7 +72,7 @@ func (n *node) probeUntilRecovery(cause error, key string) {
 func (n *node) probe(key string) (recovered bool, _ error) {
 	sent := n.SendAnyway(n.lifetime, Call{Key: key, Arg: script.ProbeArg})
 	_, err := sent.Result()
-	if !errors.Is(err, ErrInDoubt) {
+	if !errors.Is(err, ErrInDoubt) || n.lifetime.Err() != nil {
 		return !errors.Is(err, ErrUnavailable) && n.lifetime.Err() == nil, err
 	}
 	outcome := make(chan error, 1)

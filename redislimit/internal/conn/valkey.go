@@ -49,6 +49,7 @@ func (v Valkey) Connect(ctx context.Context) (primaries []string, err error) {
 	for _, node := range v.Nodes() {
 		if asked < nodesAsked {
 			asked++
+			// The client dials with the call's context, and the first answer must not end the others' dials.
 			go func() { replies <- node.Do(context.WithoutCancel(ctx), node.B().ClusterSlots().Build()) }()
 		}
 	}

@@ -45,7 +45,7 @@ func (n *node) watch() {
 			// If this goroutine ran late, so may the one that sent the call, and the reply needs more time.
 			pause, rounds = min(max(time.Since(due), time.Millisecond), n.Timeout/graceRounds), rounds+1
 		default:
-			cause := fmt.Errorf("%w: no answer in %v", ErrInDoubt, n.Timeout)
+			cause := fmt.Errorf("%w: no answer in %v", ErrUnavailable, n.Timeout)
 			n.trip(cause, key)
 			n.fail(len(n.batches), cause)
 		}
