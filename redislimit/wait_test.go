@@ -279,3 +279,15 @@ func TestTakeAllAcrossRedisAndMemory(t *testing.T) {
 		assert.Equal(t, 5, passed, user)
 	}
 }
+
+// One Burst takes 82 years to regain, so a booking behind it would take the debt past the 142 at which it saturates.
+func TestACancelledWaiterGivesBackNoMoreThanItWasCharged(t *testing.T) {
+	_, frozen := stoppedClock()
+	l := machine(t, redistest.Start(t), bucket(1, 30*day, 1000), frozen, redislimit.WithoutRefusalMemory())
+	before := take(t, l, "k", 1000)
+	ctx, cancel := context.WithCancel(t.Context())
+	result := waiting(ctx, t, l, 1000, 0)
+	cancel()
+	require.ErrorIs(t, <-result, context.Canceled)
+	assert.Equal(t, before.ResetAfter, peek(t, l, "k", 1).ResetAfter)
+}

@@ -3,6 +3,8 @@ package goredis_test
 import (
 	"bytes"
 	"context"
+	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -42,6 +44,19 @@ func TestNewAndNewRegistry(t *testing.T) {
 
 	_, err := goredis.New(nil, "test", login)
 	require.ErrorContains(t, err, "client is nil")
+}
+
+func TestTheDocumentedACLIsEnoughForGoRedis(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	manual := string(sluice.Must(os.ReadFile("../../docs/redis.md")))
+	server.Do(strings.Fields(regexp.MustCompile(`ACL SETUSER .*`).FindString(manual))...)
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "limiter", Password: "password"})
+	defer func() { assert.NoError(t, client.Close()) }()
+	l := sluice.Must(goredis.New(client, "test", login, patiently))
+	defer func() { assert.NoError(t, l.Close()) }()
+	assert.Equal(t, 5, passes(t, l, "k", 6))
+	assert.Zero(t, l.Fallbacks())
 }
 
 func TestGoRedisUnderSentinel(t *testing.T) {

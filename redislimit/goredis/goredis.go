@@ -7,6 +7,7 @@ package goredis
 import (
 	"context"
 	"net"
+	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -60,15 +61,32 @@ func (a adapter) Connect(ctx context.Context) (primaries []string, err error) {
 	return nil, nil
 }
 
-// primariesOf returns the client's own map. ForEachMaster makes it fetch that anew.
-func primariesOf(ctx context.Context, cluster *redis.ClusterClient) (primaries []string, _ error) {
-	if err := cluster.ForEachMaster(ctx, func(context.Context, *redis.Client) error { return nil }); err != nil {
-		return nil, err
+// primariesOf asks a few primaries for the cluster's map, and uses the first answer. The client's own map will
+// not do: it gives a slot whose primary has failed to a node at random.
+func primariesOf(ctx context.Context, cluster *redis.ClusterClient) ([]string, error) {
+	answers, failed := make(chan []redis.ClusterSlot, conn.NodesAsked), make(chan error, 1)
+	go func() {
+		var asked atomic.Int32
+		failed <- cluster.ForEachMaster(ctx, func(ctx context.Context, node *redis.Client) error {
+			if asked.Add(1) > conn.NodesAsked {
+				return nil
+			}
+			ranges, err := node.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS.
+			if err == nil {
+				answers <- ranges
+			}
+			return err
+		})
+		close(answers)
+	}()
+	ranges, answered := <-answers
+	primaries := make([]string, conn.Slots)
+	if !answered {
+		return primaries, <-failed
 	}
-	primaries = make([]string, conn.Slots)
-	for slot := range primaries {
-		if primary, err := cluster.MasterForKey(ctx, conn.HashTag(slot)); err == nil {
-			primaries[slot] = primary.Options().Addr
+	for _, r := range ranges {
+		for slot := max(r.Start, 0); slot <= min(r.End, conn.Slots-1) && len(r.Nodes) > 0; slot++ {
+			primaries[slot] = r.Nodes[0].Addr
 		}
 	}
 	return primaries, nil

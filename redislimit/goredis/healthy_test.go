@@ -158,7 +158,15 @@ func TestAClusterFailsOver(t *testing.T) {
 			callers.Go(func() { assert.False(t, take(t, l, strconv.Itoa(i), 1).Degraded) })
 		}
 		callers.Wait()
-		assert.Equal(t, 3, passes(t, l, key, 5))
+		assert.Equal(t, 1, passes(t, l, key, 1))
 		assert.Zero(t, l.Outages())
+
+		redistest.Await(t, "the old primary has the charges", func() bool { return primary.Info("master_repl_offset:") == replica.Info("master_repl_offset:") })
+		replica.Kill()
+		assert.True(t, take(t, l, key, 1).Degraded)
+		primary.Do("CLUSTER", "FAILOVER", "TAKEOVER")
+		redistest.Await(t, "the new primary decides", func() bool { return !peek(t, l, key).Degraded })
+		assert.Positive(t, peek(t, l, key).Remaining)
+		assert.LessOrEqual(t, peek(t, l, key).Remaining, int64(2))
 	})
 }

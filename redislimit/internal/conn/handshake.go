@@ -35,7 +35,7 @@ func answers(ctx context.Context, dial func(context.Context) (net.Conn, error), 
 	if err != nil {
 		return false
 	}
-	defer socket.Close() //nolint:errcheck // Nothing depends on it.
+	defer socket.Close()
 	_ = socket.SetDeadline(time.Now().Add(dialTimeout / 4))
 	_, _ = io.WriteString(socket, command) // If either fails, so does the read.
 	_, err = bufio.NewReader(socket).ReadString('\n')

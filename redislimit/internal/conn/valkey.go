@@ -9,8 +9,8 @@ import (
 	"github.com/valkey-io/valkey-go"
 )
 
-// nodesAsked is how many nodes of a cluster are asked for its map at once. The first answer is used.
-const nodesAsked = 3
+// NodesAsked is how many nodes of a cluster are asked for its map at once. The first answer is used.
+const NodesAsked = 3
 
 // Valkey is a [Client] on valkey-go.
 type Valkey struct{ valkey.Client }
@@ -45,9 +45,9 @@ func (v Valkey) Connect(ctx context.Context) (primaries []string, err error) {
 	if v.Mode() != valkey.ClientModeCluster {
 		return nil, nil
 	}
-	replies, asked := make(chan valkey.ValkeyResult, nodesAsked), 0
+	replies, asked := make(chan valkey.ValkeyResult, NodesAsked), 0
 	for _, node := range v.Nodes() {
-		if asked < nodesAsked {
+		if asked < NodesAsked {
 			asked++
 			// The client dials with the call's context, and the first answer must not end the others' dials.
 			go func() { replies <- node.Do(context.WithoutCancel(ctx), node.B().ClusterSlots().Build()) }()
