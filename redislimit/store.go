@@ -58,7 +58,7 @@ type call struct {
 	rule        *script.Rule
 	id          string // the key's keyID
 	waiter      bool   // whether WaitN makes it
-	withReceipt bool
+	withReceipt bool   // whether TakeWithReceipt does
 
 	// late is set if nobody waits for the call. It is then sent during an outage too.
 	late   bool
