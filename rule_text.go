@@ -48,8 +48,8 @@ func ParseRule(text string) (Rule, error) {
 //
 // An amount may end in k (1,000), in kB, MB, GB or TB (powers of 1,000), or in KiB, MiB, GiB or TiB
 // (powers of 1,024). Bits, as in Mbit/s or Mbps, are converted to bytes. A period is in ns, us, ms, s,
-// m, h, days or weeks. Letter case is free, except that a unit with two common meanings is an error:
-// Mb (bits or bytes), and a period of M (minutes or months).
+// m, h, days or weeks. Letter case is free, but text with two common meanings is an error:
+// Mb (bits or bytes), a period of M (minutes or months), 1B tokens (bytes or billion), and 10.000 (ten or ten thousand).
 // Decimals are exact: an amount that is not whole stretches the period, so 0.5/s is 1 per 2 s.
 //
 // Both results are positive. Every error wraps [ErrInvalidRule].

@@ -346,3 +346,21 @@ func TestABookedWaiterThatNoLongerFitsFailsAndCostsNothing(t *testing.T) {
 		assert.Equal(t, 2, b.passes(10))
 	})
 }
+
+func TestAWaitThatCanNeverFitSaysWhy(t *testing.T) {
+	bucket := sluice.TokenBucket{Limit: 5, Per: time.Second}
+	for _, c := range []struct {
+		rule sluice.Rule
+		n    int64
+		want string
+	}{
+		{sluice.Blocked{}, 1, `the rule "blocked" admits nothing`},
+		{sluice.All{bucket, sluice.Blocked{}}, 1, `the rule "token-bucket 5/s; blocked" admits nothing`},
+		{bucket, 6, `n is 6, and the rule "token-bucket 5/s" admits at most 5 at once`},
+		{bucket, -1, "n is -1, and must not be negative"},
+	} {
+		err := sluice.Must(sluice.New(c.rule)).WaitN(t.Context(), c.n)
+		require.ErrorIs(t, err, sluice.ErrNeverFits)
+		require.ErrorContains(t, err, c.want)
+	}
+}

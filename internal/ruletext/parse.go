@@ -123,11 +123,19 @@ func (p *parser) member() (spec.Rule, error) {
 	return nil, p.expected(strings.Join(names[:last], ", ") + " or " + names[last])
 }
 
-// bareRate refuses to guess: the two likely meanings differ by a factor of two.
+// bareRate is the error for a rule that starts with its rate. With no algorithm it refuses to guess: the
+// two likely meanings differ by a factor of two.
 func (p *parser) bareRate() error {
 	r, err := p.rate()
 	if err != nil {
 		return err
+	}
+	for ; !p.atMemberEnd(); p.next() {
+		for _, kind := range spec.Kinds() {
+			if !kind.Stateless() && p.acceptName(kind.Name) {
+				return textError(`the algorithm comes before the rate: start with "%s %s"`, kind.Name, rateText(r.limit, r.per))
+			}
+		}
 	}
 	return textError(`the rate %[1]q needs an algorithm: "token-bucket %[1]s" allows a burst and refills smoothly, `+
 		`so up to twice the limit can pass in one period; "sliding-window %[1]s" never passes more than the limit in any period`,
@@ -156,7 +164,7 @@ func (p *parser) parameters(kind *spec.Kind) (spec.Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	option, err := p.option(kind)
+	option, err := p.option(kind, r.hasNoun)
 	if err != nil {
 		return nil, err
 	}
@@ -165,14 +173,14 @@ func (p *parser) parameters(kind *spec.Kind) (spec.Rule, error) {
 	case !kind.Bucket:
 		s.Slots = int(option)
 	case option == 0 && r.written != r.limit:
-		s.Capacity = r.written // Left to default to Limit, the burst of 1.001/s would be 1,001.
+		s.Capacity = r.written // Left to default to Limit, the burst of 1.01/s would be 101.
 	default:
 		s.Capacity = option
 	}
 	return s.Rule(), nil
 }
 
-func (p *parser) option(kind *spec.Kind) (int64, error) {
+func (p *parser) option(kind *spec.Kind, afterNoun bool) (int64, error) {
 	p.accept(",")
 	switch {
 	case p.atMemberEnd():
@@ -183,7 +191,7 @@ func (p *parser) option(kind *spec.Kind) (int64, error) {
 		return 0, p.expected(fmt.Sprintf(`%s=N, ";" or the end`, kind.Option))
 	}
 	p.accept("=", ":")
-	value, typed, err := p.amount("a number for " + kind.Option)
+	value, typed, err := p.amount("a number for "+kind.Option, afterNoun)
 	if err != nil {
 		return 0, err
 	}

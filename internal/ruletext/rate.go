@@ -25,6 +25,7 @@ type parsedRate struct {
 	limit   int64
 	per     time.Duration
 	written int64 // the amount as it was typed, rounded up
+	hasNoun bool
 }
 
 var periodUnits = func() map[string]time.Duration {
@@ -64,14 +65,23 @@ func (p *parser) number(what string) (value *big.Rat, typed string, err error) {
 }
 
 // amount reads a number and its unit, if it has one. It leaves a unit such as Mbps unread.
-func (p *parser) amount(what string) (value *big.Rat, typed string, err error) {
+// AfterNoun says that the amount is of things that an earlier noun has named.
+func (p *parser) amount(what string, afterNoun bool) (value *big.Rat, typed string, err error) {
+	if dottedThousands.MatchString(p.peek()) {
+		return nil, "", dottedThousandsError(p.next())
+	}
 	if value, typed, err = p.number(what); err != nil {
 		return nil, "", err
 	}
+	atSize := sizeUnit.MatchString(p.peek())
 	switch {
 	case p.peek() == "k":
 		return value.Mul(value, big.NewRat(1000, 1)), typed + p.next(), nil
-	case sizeUnit.MatchString(p.peek()) && !p.atSizePerSecond():
+	case magnitudes[p.peek()] != 0 && (!atSize || afterNoun || p.nounAt(1)):
+		return nil, "", p.magnitudeError(value)
+	case atSize && p.nounAt(1):
+		return nil, "", textError("%q is an amount of data, so %q cannot follow it: leave out the unit or the noun", typed+p.words[0], p.words[1])
+	case atSize && !p.atSizePerSecond():
 		return p.size(value, typed)
 	}
 	return value, typed, nil
@@ -82,6 +92,10 @@ func (p *parser) period() (total *big.Rat, typed string, err error) {
 	total = new(big.Rat)
 	for first := true; first || p.atNumber(); first = false {
 		count, digits := big.NewRat(1, 1), ""
+		// Format writes periods such as 1.234s, but never with a final 0.
+		if dottedThousands.MatchString(p.peek()) && strings.HasSuffix(p.peek(), "0") {
+			return nil, "", dottedThousandsError(p.next())
+		}
 		if p.atNumber() {
 			if count, digits, err = p.number("a number for Per"); err != nil {
 				return nil, "", err
@@ -104,7 +118,7 @@ func (p *parser) period() (total *big.Rat, typed string, err error) {
 
 // perPeriod reads what follows an amount, such as "requests per day".
 func (p *parser) perPeriod(typedAmount string) (period *big.Rat, typed string, err error) {
-	p.accept("r", "req", "reqs", "request", "requests", "call", "calls", "token", "tokens")
+	p.accept(nouns...)
 	if !p.accept("/", "per", "every") {
 		return nil, "", p.expected(`"/" or "per" and a period after ` + typedAmount)
 	}
@@ -112,10 +126,11 @@ func (p *parser) perPeriod(typedAmount string) (period *big.Rat, typed string, e
 }
 
 func (p *parser) rate() (parsedRate, error) {
-	amount, typedAmount, err := p.amount("a number for Limit")
+	amount, typedAmount, err := p.amount("a number for Limit", false)
 	if err != nil {
 		return parsedRate{}, err
 	}
+	hasNoun := p.nounAt(0)
 	period, typedPeriod := big.NewRat(int64(time.Second), 1), "s"
 	if p.atSizePerSecond() {
 		amount, typedAmount, err = p.size(amount, typedAmount)
@@ -143,5 +158,6 @@ func (p *parser) rate() (parsedRate, error) {
 		limit:   limit.Int64(),
 		per:     time.Duration(period.Num().Int64()),
 		written: written.Quo(written, stretch).Int64() + 1,
+		hasNoun: hasNoun,
 	}, nil
 }

@@ -70,10 +70,15 @@ type request struct {
 }
 
 func (q *request) checkFits(rule *engine.Compiled) error {
-	if q.n < 0 || q.n > rule.Capacity {
-		return fmt.Errorf("%w: n is %d, and %v takes 0 to %d", ErrNeverFits, q.n, rule.Rule, rule.Capacity)
+	switch {
+	case q.n < 0:
+		return fmt.Errorf("%w: n is %d, and must not be negative", ErrNeverFits, q.n)
+	case q.n <= rule.Capacity:
+		return nil
+	case rule.Capacity == 0:
+		return fmt.Errorf("%w: the rule %q admits nothing", ErrNeverFits, rule.Rule)
 	}
-	return nil
+	return fmt.Errorf("%w: n is %d, and the rule %q admits at most %d at once", ErrNeverFits, q.n, rule.Rule, rule.Capacity)
 }
 
 func (q *request) checkDeadline(wait time.Duration) error {
