@@ -18,8 +18,10 @@ var (
 	// before the context's deadline.
 	ErrWouldMissDeadline = wait.ErrWouldMissDeadline
 
-	// ErrTooManyKeys is returned by a [Registry] for a new key when it is at its key limit, no key is idle, and
-	// nearly every key has a rule of its own, so that evicting one would free no memory.
+	// ErrTooManyKeys is returned by a [Registry] for a new key when it is at its cap, and none of a sample of its
+	// keys is idle or may be evicted. A key may not be evicted if it is Blocked or Unlimited for now and still holds
+	// an earlier rule's charges, or if 256 other rules are already being evicted under, as happens when most keys
+	// have a rule of their own.
 	ErrTooManyKeys = registry.ErrTooManyKeys
 )
 

@@ -86,7 +86,7 @@ func ExampleTakeWithReceipt_failedLogins() {
 }
 
 func ExampleTakeWithReceipt_llmTokens() {
-	budget := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.TokenBucket{Limit: 10_000, Per: 24 * time.Hour})))
+	budget := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingWindow{Limit: 10_000, Per: 24 * time.Hour})))
 	complete := func(ctx context.Context, customer string, estimate int64, generate func() (used int64)) (served bool, err error) {
 		d, receipt, err := sluice.TakeWithReceipt(ctx, budget, customer, estimate)
 		if err != nil || !d.Allowed {

@@ -18,8 +18,10 @@ import (
 // [Keyed] is faster and smaller.
 //
 // A key is dropped once its state is the same as new and its rule has expired. At the cap ([WithMaxKeys]) it
-// drops the idle keys, and then evicts the keys that have used least under the most common rule. As in [Keyed], an
-// evicted key does not get a fresh quota: new keys of that rule, and of no other, start out having used as much.
+// drops the idle keys, and then evicts the keys that have used least under one rule. Of the rules that have at
+// least a sixteenth of the keys, it picks one that it is already evicting under, or else that of the new key;
+// failing that, the most common rule. As in [Keyed], an evicted key does not get a fresh quota: new keys of that
+// rule, and of no other, start out having used as much. If nothing may be evicted, a new key gets [ErrTooManyKeys].
 type Registry struct{ keys *registry.Registry }
 
 // NewRegistry returns a registry that asks ruleFor for each key's rule, and trusts the answer for a
@@ -30,7 +32,8 @@ type Registry struct{ keys *registry.Registry }
 // call's own if that is longer.
 //
 // If it returns an error, or a nil or invalid rule, a new key gets the error. A known key goes on under its old
-// rule, with a warning in the log, and is looked up again in the background after a growing pause.
+// rule, with a warning in the log, and is looked up again in the background after a growing pause. A panic in
+// ruleFor is raised in the call that started the lookup, if that is still waiting.
 func NewRegistry(ruleFor func(ctx context.Context, key string) (Rule, error), opts ...Option) (*Registry, error) {
 	if ruleFor == nil {
 		return nil, errors.New("sluice: NewRegistry: ruleFor is nil")

@@ -53,11 +53,11 @@ func Example() {
 func ExampleNew() {
 	plans, addresses, messages := newStore(100, time.Hour), newStore(2, time.Hour), newStore(1000, time.Second)
 
-	limiter := sluice.Must(grpclimit.New(plans,
-		grpclimit.WithKey(grpclimit.ByMetadata("x-api-key")),
-		grpclimit.WithLimit(addresses, grpclimit.ByAddress()),
+	byAddress := sluice.Must(grpclimit.New(addresses,
 		grpclimit.WithMessageLimit(messages, grpclimit.ByAddress())))
-	server := grpc.NewServer(limiter.ServerOptions()...)
+	byPlan := sluice.Must(grpclimit.New(plans,
+		grpclimit.WithKey(grpclimit.ByMetadata("x-api-key"))))
+	server := grpc.NewServer(append(byAddress.ServerOptions(), byPlan.ServerOptions()...)...)
 
 	try(server, 3)
 	// Output: rpc error: code = ResourceExhausted desc = rate limit exceeded
@@ -76,9 +76,10 @@ func ExampleWithRefusalHandler() {
 }
 
 func ExampleWithReceipts() {
-	tokens, ctx := newStore(10_000, 365*24*time.Hour), context.Background()
+	ctx := context.Background()
 	generate := func(any) (response any, used int64) { return "text", 300 }
 
+	tokens := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingWindow{Limit: 10_000, Per: time.Hour})))
 	limiter := sluice.Must(grpclimit.New(tokens,
 		grpclimit.WithCost(func(context.Context, string) int64 { return 4000 }), // the most that a call can use
 		grpclimit.WithReceipts()))

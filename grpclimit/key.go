@@ -24,7 +24,8 @@ func Global() Key { return Key{admit.Global[call]} }
 func ByMethod() Key { return Key{admit.ByValue(func(c call) string { return c.method })} }
 
 // ByMetadata keys by the first value of a metadata key. A client can invent values, each with a
-// fresh quota, so check them first, or limit addresses too with [WithLimit].
+// fresh quota, so check them first, or limit addresses in a separate limiter, earlier in the chain. [WithLimit]
+// is not enough: it charges nothing for a refused call, so invented values could still flood a Registry's lookups.
 func ByMetadata(name string) Key {
 	if name == "" {
 		return Key{}

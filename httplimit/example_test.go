@@ -94,7 +94,6 @@ func cors(next http.Handler) http.Handler {
 }
 
 func ExampleWithLimit_plans() {
-	addresses, everybody := perHour(1000), perHour(100_000)
 	planOf := func(_ context.Context, apiKey string) (string, error) {
 		return map[string]string{"k-free": "free", "k-pro": "pro"}[apiKey], nil
 	}
@@ -115,6 +114,8 @@ func ExampleWithLimit_plans() {
 		}
 		return sluice.Blocked{}, nil
 	}))
+	addresses := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingWindow{Limit: 1000, Per: time.Minute})))
+	everybody := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingWindow{Limit: 100_000, Per: time.Minute})))
 	byAddress := httplimit.Middleware(addresses)
 	byPlan := httplimit.Middleware(plans,
 		httplimit.WithKey(httplimit.ByHeader("X-API-Key")),
@@ -152,9 +153,9 @@ func ExampleWithLimit_plans() {
 }
 
 func ExampleWithReceipts() {
-	tokens := perHour(10_000)
 	generate := func(http.ResponseWriter, *http.Request) (used int64) { return 300 }
 
+	tokens := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](sluice.SlidingWindow{Limit: 10_000, Per: time.Hour})))
 	limit := httplimit.Middleware(tokens,
 		httplimit.WithCost(func(*http.Request) int64 { return 4000 }), // the most that a request can use
 		httplimit.WithReceipts())

@@ -20,7 +20,8 @@ func ByAddress() Key { return Key{of: admit.ByAddress[*http.Request]} }
 func Global() Key { return Key{of: admit.Global[*http.Request]} }
 
 // ByHeader keys by a header's first value. A client can invent values, each with a fresh quota, so
-// check them first, or limit addresses too with [WithLimit].
+// check them first, or limit addresses in a separate, outer [Middleware]. [WithLimit] is not enough: it
+// charges nothing for a refused request, so invented values could still flood a Registry's lookups.
 func ByHeader(name string) Key {
 	switch name = http.CanonicalHeaderKey(name); name {
 	case "":

@@ -147,3 +147,24 @@ func TestTakeWithReceiptAllocatesNothing(t *testing.T) {
 		assert.EqualValues(t, 10_000-101, p.remaining())
 	})
 }
+
+// The manual's recipe for LLM tokens quotes these figures.
+func TestAWindowServesOverlappingCallsWithHighEstimatesThatABucketRefuses(t *testing.T) {
+	served := func(rule sluice.Rule) (count int) {
+		now := time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)
+		store := sluice.AsStore(sluice.Must(sluice.NewKeyed[string](rule, sluice.WithClock(func() time.Time { return now }))))
+		var running [5]sluice.Receipt // each call takes 5 s
+		for second := range 600 {
+			now = now.Add(time.Second)
+			require.NoError(t, running[second%5].Settle(t.Context(), 500))
+			d, receipt, err := sluice.TakeWithReceipt(t.Context(), store, "k", 4000)
+			require.NoError(t, err)
+			if running[second%5] = receipt; d.Allowed {
+				count++
+			}
+		}
+		return count
+	}
+	assert.Equal(t, 600, served(sluice.SlidingWindow{Limit: 90_000, Per: time.Minute}))
+	assert.Less(t, served(sluice.TokenBucket{Limit: 90_000, Per: time.Minute}), 300)
+}
