@@ -93,8 +93,13 @@ func (w *fixedWindow) Step(state []Word, seen uint64, now time.Duration, n int64
 // Undo reaches only the current window.
 func (w *fixedWindow) Undo(state []Word, seen uint64, now time.Duration, refund step.Refund) step.Outcome {
 	window, count := w.current(seen, w.At(now))
-	if count == 0 || refund.At != step.Newest && (w.grid.Slot(w.At(refund.At)) < window || w.ShiftedSince(refund.At)) {
+	if count == 0 {
 		return step.Admitted
+	}
+	if refund.At != step.Newest {
+		if at, known := w.AtCharge(refund.At); !known || w.grid.Slot(at) < window {
+			return step.Admitted
+		}
 	}
 	return step.Commit(state, seen, seen-min(uint64(refund.Units), count))
 }

@@ -161,17 +161,18 @@ func (w *weightedWindow) fitsAt(end time.Duration, current, previous, cost uint6
 
 func (w *weightedWindow) Undo(state []Word, seen uint64, now time.Duration, refund step.Refund) step.Outcome {
 	if now = w.At(now); refund.At != step.Newest {
-		if w.ShiftedSince(refund.At) {
+		at, known := w.AtCharge(refund.At)
+		if !known {
 			return step.Admitted
 		}
-		refund.At = w.At(refund.At)
+		refund.At = at
 	}
 	return w.undo(state, seen, now, refund, w.radix)
 }
 
 func (w *weightedWindow) UndoEarlier(state []Word, now time.Duration, refund step.Refund) {
 	window, current, previous, _ := w.counts(state, state[0].Load(), w.At(now))
-	if w.grid.Slot(w.At(refund.At))+1 == window {
+	if at, known := w.AtCharge(refund.At); known && w.grid.Slot(at)+1 == window {
 		w.set(state, window, current, previous-min(previous, uint64(refund.Units)))
 	}
 }

@@ -20,12 +20,18 @@ var (
 	dailyFixed   = parsedRules("fixed-window 10/day", "token-bucket 1000/s; fixed-window 10/day")
 )
 
-// stepWall steps the wall clock until the test ends, and then lets a minute pass. The step is seen by the whole
-// process, so the test must not be parallel.
-func stepWall(t *testing.T, d time.Duration) {
+// stepWallNow steps the wall clock until the test ends. The step is seen by the whole process, so the test must not be
+// parallel.
+func stepWallNow(t *testing.T, d time.Duration) {
 	t.Helper()
 	clock.SimulateWallStep(d)
 	t.Cleanup(func() { clock.SimulateWallStep(-d) })
+}
+
+// stepWall is stepWallNow, and then lets a minute pass.
+func stepWall(t *testing.T, d time.Duration) {
+	t.Helper()
+	stepWallNow(t, d)
 	time.Sleep(time.Minute)
 }
 
