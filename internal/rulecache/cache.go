@@ -1,6 +1,7 @@
 package rulecache
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"sync/atomic"
@@ -26,8 +27,8 @@ type Cache[R spec.Rule, C any] struct {
 	entries *xsync.MapOf[string, entry[C]]
 	sweeper *sweep.Sweeper
 
-	maxKeys int // 0 to cap the bytes instead
-	bytes   atomic.Int64
+	maxKeys int          // 0 to cap the bytes instead
+	used    atomic.Int64 // in keys or in bytes, whichever is capped
 }
 
 type entry[C any] struct {
@@ -59,12 +60,9 @@ func (c *Cache[R, C]) Load(key string) (*C, Expiry) {
 
 // Store implements [Entries].
 func (c *Cache[R, C]) Store(key string, rule *C, expiry Expiry) error {
-	if _, held := c.entries.Load(key); !held && c.full() {
+	for !c.tryStore(key, entry[C]{rule, expiry}) {
 		count := int64(0)
 		c.drop(func(string, entry[C]) bool { count++; return count%evictOneIn == 1 })
-	}
-	if _, replaced := c.entries.LoadAndStore(key, entry[C]{rule, expiry}); !replaced {
-		c.bytes.Add(entryBytes + int64(len(key)))
 	}
 	c.sweeper.Arm()
 	return nil
@@ -87,11 +85,32 @@ func (c *Cache[R, C]) Update(change func(Expiry) Expiry, keys ...string) {
 	}
 }
 
-func (c *Cache[R, C]) full() bool {
-	if c.maxKeys > 0 {
-		return c.entries.Size() >= c.maxKeys
+// tryStore fails if the key is new and the cache is full.
+func (c *Cache[R, C]) tryStore(key string, e entry[C]) (stored bool) {
+	c.entries.Compute(key, func(_ entry[C], held bool) (_ entry[C], remove bool) {
+		stored = held || c.reserve(key)
+		return e, !stored
+	})
+	return stored
+}
+
+// reserve counts a new key, unless the cache is full.
+func (c *Cache[R, C]) reserve(key string) bool {
+	most := cmp.Or(int64(c.maxKeys), sharded.DefaultMaxBytes)
+	for used := c.used.Load(); used < most; used = c.used.Load() {
+		if c.used.CompareAndSwap(used, used+c.size(key)) {
+			return true
+		}
 	}
-	return c.bytes.Load() >= sharded.DefaultMaxBytes
+	return false
+}
+
+// size returns what the key counts for against the cap.
+func (c *Cache[R, C]) size(key string) int64 {
+	if c.maxKeys > 0 {
+		return 1
+	}
+	return entryBytes + int64(len(key))
 }
 
 func (c *Cache[R, C]) drop(wanted func(string, entry[C]) bool) {
@@ -102,7 +121,7 @@ func (c *Cache[R, C]) drop(wanted func(string, entry[C]) bool) {
 		// Store may have replaced the entry since it was checked.
 		c.entries.Compute(key, func(current entry[C], held bool) (_ entry[C], remove bool) {
 			if held && current == e {
-				c.bytes.Add(-entryBytes - int64(len(key)))
+				c.used.Add(-c.size(key))
 			}
 			return current, !held || current == e
 		})

@@ -234,3 +234,65 @@ func TestALookupOutlivesItsCaller(t *testing.T) {
 		}
 	})
 }
+
+func TestConcurrentNewKeysDoNotPassTheCap(t *testing.T) {
+	const maxKeys, callers = 4, 8
+	withCache(t, maxKeys, func(t *testing.T, f *fixture) {
+		for round := range 5000 {
+			var stores sync.WaitGroup
+			for caller := range callers {
+				stores.Go(func() { assert.NoError(t, f.Store(strconv.Itoa(round*callers+caller), new(version), 1)) })
+			}
+			stores.Wait()
+			require.LessOrEqual(t, f.held(), maxKeys)
+		}
+	})
+}
+
+// fullEntries holds one key, and cannot store another rule for it.
+type fullEntries struct {
+	rule   version
+	expiry rulecache.Expiry
+	failed bool
+}
+
+func (e *fullEntries) Load(string) (*version, rulecache.Expiry) { return &e.rule, e.expiry }
+
+func (e *fullEntries) Store(string, *version, rulecache.Expiry) error {
+	e.failed = true
+	return errors.New("no room")
+}
+
+func (e *fullEntries) Update(change func(rulecache.Expiry) rulecache.Expiry, _ ...string) {
+	e.expiry = change(e.expiry)
+}
+
+func TestARefreshOutlastsAFailureToStoreTheAnswer(t *testing.T) {
+	for _, duringLookup := range []bool{false, true} {
+		var resolver *rulecache.Resolver[version, version]
+		entries := new(fullEntries)
+		resolver = rulecache.NewResolver(rulecache.Config[version, version]{
+			RuleFor: func(context.Context, string) (version, error) {
+				if duringLookup {
+					resolver.Refresh("k")
+				}
+				return 1, nil
+			},
+			Compile: func(v version) (*version, error) { return &v, nil },
+			Matches: func(compiled *version, v version) bool { return *compiled == v },
+			// The clock is read between the failure and the back-off.
+			Clock: clock.New(func() time.Time {
+				if entries.failed && !duringLookup {
+					resolver.Refresh("k")
+				}
+				return time.Time{}
+			}),
+			TTL: ttl, Logger: slog.New(slog.DiscardHandler),
+		}, entries)
+		rule, err := resolver.Resolve(context.Background(), "k")
+		require.NoError(t, err)
+		require.True(t, entries.failed)
+		assert.Zero(t, *rule)
+		assert.Negative(t, entries.expiry.At(), "a Refresh during the lookup: %v", duringLookup)
+	}
+}

@@ -239,14 +239,18 @@ func (r *Resolver[R, C]) store(key string, rule *C, l *lookup[C], lastAttempt bo
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.refreshed {
-		if l.refreshed = false; !lastAttempt {
+		if !lastAttempt {
+			l.refreshed = false
 			return errRefreshed
 		}
 		expiry = expiry.withRefresh()
 	}
+	if err := r.entries.Store(key, rule, expiry); err != nil {
+		return err // The lookup stays registered, so that backOff learns of a Refresh that comes first.
+	}
 	// This runs before the unlock, so that after any later Refresh the next call starts a new lookup.
-	defer r.unregister(key, l)
-	return r.entries.Store(key, rule, expiry)
+	r.unregister(key, l)
+	return nil
 }
 
 // compile returns the key's own compiled rule if the answer is unchanged, and else one that keys may share.
