@@ -66,6 +66,7 @@ func (t *Table[A]) evict(c *drained[A], keep int, now time.Duration) {
 	if drop <= 0 {
 		return
 	}
+	t.clock.NeverBefore(now) // before the merge, which keeps only what counts at now
 	used := make([]float64, 2*keys)
 	for i := range keys {
 		used[i] = c.ops.Used(c.slot(i)[1:], now).Float()
@@ -88,7 +89,6 @@ func (t *Table[A]) evict(c *drained[A], keep int, now time.Duration) {
 		c.addEvicted(c.slot(i)[1:], now)
 	}
 	c.slots = c.slots[:kept*c.stride]
-	t.clock.NeverBefore(now)
 	t.keys.Add(-int64(drop))
 	t.droppedAtCap.Add(uint64(drop))
 }

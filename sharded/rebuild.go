@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/extendible"
 	"github.com/sluice/sluice/internal/step"
+	"github.com/sluice/sluice/internal/sweep"
 	"github.com/sluice/sluice/internal/word"
 )
 
@@ -59,7 +60,7 @@ func (t *Table[A]) drain(now, grace time.Duration, shards ...*shard[A]) drained[
 	idleAt := now - grace
 	first := &shards[0].Data
 	c := drained[A]{algorithm: first.algorithm, ops: first.ops, stride: int(first.stride), blank: first.blank, buffer: buffers.Get().(*[]Word)}
-	held, end, prechargeExpired := 0, 0, false
+	held, end := 0, 0
 	for _, s := range shards {
 		held += s.Data.keys
 	}
@@ -67,25 +68,22 @@ func (t *Table[A]) drain(now, grace time.Duration, shards ...*shard[A]) drained[
 	for _, locked := range shards {
 		s := &locked.Data
 		// While new keys start precharged, an idle key differs from a new one, and dropping it would undo its Reset.
-		precharged := s.stillPrecharged(idleAt)
+		precharged := s.precharged && !sweep.ConfirmIdle(t.clock, now, func() bool { return !s.stillPrecharged(idleAt) })
 		keepIdle := precharged && grace > 0
 		for hash, state := range s.entries {
 			slot := (*c.buffer)[end : end+c.stride]
 			slot[0].Init(hash)
 			c.ops.Move(slot[1:], state)
-			if keepIdle || !c.ops.Idle(slot[1:], idleAt) {
+			if keepIdle || !sweep.ConfirmIdle(t.clock, now, func() bool { return c.ops.Idle(slot[1:], idleAt) }) {
 				end += c.stride
 			}
 		}
 		if precharged {
 			c.addEvicted(s.initial, idleAt)
-		} else if s.precharged {
-			prechargeExpired = true
 		}
 	}
 	c.slots = (*c.buffer)[:end]
-	if idle := held - c.keys(); idle > 0 || prechargeExpired {
-		t.clock.NeverBefore(now)
+	if idle := held - c.keys(); idle > 0 {
 		t.keys.Add(-int64(idle))
 		t.droppedIdle.Add(uint64(idle))
 	}

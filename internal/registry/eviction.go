@@ -9,6 +9,7 @@ package registry
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -142,23 +143,44 @@ func (c *capacity) tryAdd(keys, bytes int64) bool {
 // reserve counts more keys and bytes for a key of rule, if there is room or room can be made. A new key with no
 // state needs no room in order to be served, so it may only displace idle keys.
 func (g *Registry) reserve(keys, bytes int64, rule *engine.Compiled) bool {
-	c := &g.capacity
-	if c.tryAdd(keys, bytes) {
-		return true
-	}
-	c.evicting.Lock()
-	defer c.evicting.Unlock()
 	mayEvict := keys == 0 || !rule.Stateless
-	for !c.tryAdd(keys, bytes) {
-		if !mayEvict && c.skipsLeft > 0 {
-			c.skipsLeft--
+	for !g.capacity.tryAdd(keys, bytes) {
+		switch g.tryWithEviction(keys, bytes, rule, mayEvict) {
+		case roomMade:
+			return true
+		case noRoom:
 			return false
-		}
-		if !g.makeRoom(g.clock.Now(), rule, mayEvict) {
-			return false
+		case roomPending:
+			runtime.Gosched()
 		}
 	}
 	return true
+}
+
+// room is the outcome of an attempt to make room.
+type room int
+
+const (
+	noRoom room = iota
+	roomMade
+	roomPending // the table is empty, and other goroutines are about to add or to free the keys that are counted
+)
+
+// tryWithEviction is tryAdd, after making room as often as that takes.
+func (g *Registry) tryWithEviction(keys, bytes int64, rule *engine.Compiled, mayEvict bool) room {
+	c := &g.capacity
+	c.evicting.Lock()
+	defer c.evicting.Unlock()
+	for !c.tryAdd(keys, bytes) {
+		if !mayEvict && c.skipsLeft > 0 {
+			c.skipsLeft--
+			return noRoom
+		}
+		if outcome := g.makeRoom(g.clock.Now(), rule, mayEvict); outcome != roomMade {
+			return outcome
+		}
+	}
+	return roomMade
 }
 
 // sample is what an eviction learns of some adjacent shards.
@@ -207,8 +229,8 @@ func (c *capacity) victim(found sample, newcomer *engine.Compiled) (victim *engi
 	return victim
 }
 
-// makeRoom reports whether it is worth trying again. The caller holds evicting.
-func (g *Registry) makeRoom(now time.Duration, newcomer *engine.Compiled, mayEvict bool) bool {
+// makeRoom drops or evicts some of a sample of keys. The caller holds evicting.
+func (g *Registry) makeRoom(now time.Duration, newcomer *engine.Compiled, mayEvict bool) room {
 	c, found := &g.capacity, g.takeSample(now)
 	g.expirePrecharges(now)
 	var victim *engine.Compiled
@@ -226,24 +248,29 @@ func (g *Registry) makeRoom(now time.Duration, newcomer *engine.Compiled, mayEvi
 		below, _ := slices.BinarySearch(used, threshold)
 		evictions -= below
 	} else if victim = nil; found.idle == 0 {
-		// Keys that are counted but not yet in the table, or a sweep, may be about to change that.
-		return found.keys == 0 && c.keys.Load() > 0
+		if mayEvict && found.keys == 0 && c.keys.Load() > 0 {
+			return roomPending
+		}
+		return noRoom
 	}
 
 	var merged []word.Word
+	var idle bool // what wanted last found; drop must not ask again, since a step of the wall clock can change the answer
 	f := &filter{
 		wanted: func(at *slot) bool {
-			if at.rule != victim || at.rule.Idle(at.state(), now) {
-				return at.rule.Idle(at.state(), now)
+			idle = sweep.ConfirmIdle(g.clock, now, func() bool { return at.rule.Idle(at.state(), now) })
+			if idle || at.rule != victim {
+				return idle
 			}
 			used := victim.Used(at.state(), now).Float()
 			return used < threshold || used == threshold && evictions > 0
 		},
 		drop: func(at *slot) {
-			if at.rule.Idle(at.state(), now) {
-				g.countDropped(at, now, at.rule.Stateless)
+			if idle {
+				g.countDropped(at, at.rule.Stateless)
 				return
 			}
+			g.clock.NeverBefore(now) // before the merge, which keeps only what counts at now
 			if merged == nil {
 				merged = make([]word.Word, victim.Words())
 				word.Copy(merged, c.initialState(victim))
@@ -252,7 +279,7 @@ func (g *Registry) makeRoom(now time.Duration, newcomer *engine.Compiled, mayEvi
 				evictions--
 			}
 			victim.Merge(merged, at.state(), now)
-			g.countDropped(at, now, true)
+			g.countDropped(at, true)
 		},
 		done: func() {
 			if merged != nil {
@@ -265,12 +292,11 @@ func (g *Registry) makeRoom(now time.Duration, newcomer *engine.Compiled, mayEvi
 		s := g.shards.Lock(hash)
 		g.rebuild(s.Range, f, s)
 	}
-	return true
+	return roomMade
 }
 
-func (g *Registry) countDropped(at *slot, now time.Duration, atCap bool) {
+func (g *Registry) countDropped(at *slot, atCap bool) {
 	c := &g.capacity
-	g.clock.NeverBefore(now)
 	c.keys.Add(-1)
 	c.bytes.Add(-keyBytes(at.key) - stateBytes(at.rule))
 	if atCap {
@@ -301,17 +327,18 @@ func (g *Registry) sweep(now time.Duration) {
 		g.expirePrecharges(now - sweep.Grace)
 		c.evicting.Unlock()
 	}
+	// While new keys start precharged, an idle key differs from a new one, and dropping it would undo its Reset.
+	unused := func(at *slot) bool {
+		return g.rules.MayDrop(at.key, at.expires(), now) && at.rule.Idle(at.state(), now-sweep.Grace) && c.initialState(at.rule) == nil
+	}
 	f := &filter{
-		// While new keys start precharged, an idle key differs from a new one, and dropping it would undo its Reset.
-		wanted: func(at *slot) bool {
-			return g.rules.MayDrop(at.key, at.expires(), now) && at.rule.Idle(at.state(), now-sweep.Grace) && c.initialState(at.rule) == nil
-		},
-		drop: func(at *slot) { g.countDropped(at, now, false) },
+		wanted: func(at *slot) bool { return sweep.ConfirmIdle(g.clock, now, func() bool { return unused(at) }) },
+		drop:   func(at *slot) { g.countDropped(at, false) },
 	}
 	g.shards.Each(nil, func(s *shard) {
 		droppable := 0
 		for at := range s.Data.all {
-			if f.wanted(at) {
+			if unused(at) {
 				droppable++
 			}
 		}

@@ -27,6 +27,20 @@ const (
 	poorYield = 16
 )
 
+// ConfirmIdle reports whether a store may drop a state, which idle judges at now or before. If so, the clock has been
+// told of the drop.
+//
+// The answer that counts is the one after the clock is told. A step back of the wall clock then either comes before
+// that answer, or finds the drop and keeps its window in force. The first answer only spares a manual clock from being
+// held back when nothing is dropped.
+func ConfirmIdle(c *clock.Clock, now time.Duration, idle func() bool) bool {
+	if !idle() {
+		return false
+	}
+	c.NeverBefore(now)
+	return idle()
+}
+
 // Sweeper calls its store's sweep from a timer that is armed only while the store holds keys. With a
 // manual clock, which only the user's own calls may read, sweeps run inside those calls instead.
 type Sweeper struct {
