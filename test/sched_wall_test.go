@@ -92,7 +92,7 @@ func TestSchedAStalledCheckOfTheWallClockUndoesNoLaterOne(t *testing.T) {
 			stepWallNow(t, firstStep)
 			var later time.Duration
 			interrupt(func() { h.now() }, func() {
-				stepWall(t, 2*time.Hour)
+				stepWallNow(t, 2*time.Hour)
 				later = h.now()
 			})
 			assert.Equal(t, later, h.now())

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/internal/clock"
+	"github.com/sluice/sluice/internal/step"
 )
 
 const day = 24 * time.Hour
@@ -151,4 +153,20 @@ func TestAChangeOfRuleAfterAStepKeepsTheCountAndTheAlignment(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestCheckingAWallClockThatHasNotMovedDoesNotAllocate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// AllocsPerRun does not count its first run, so each run has a window that has made no check yet.
+		const runs = 10
+		windows, c := make([]step.WallTime, runs+1), clock.New(nil)
+		assert.Zero(t, testing.AllocsPerRun(runs, func() {
+			w := &windows[0]
+			windows = windows[1:]
+			w.Init(day, step.Horizon(step.Lifetime))
+			w.FollowWall(c)
+			w.At(0)
+			w.At(time.Minute)
+		}))
+	})
 }
