@@ -125,7 +125,7 @@ func linearizable(rule sluice.Rule, history []scriptedCall, swept bool) bool {
 		Init: func() []any { return []any{timedState{State: model.New(rule)}} },
 		Step: func(state, input, _ any) (states []any) {
 			call := input.(scriptedCall)
-			if mayFindItsReceiptVoid(call, history) {
+			if call.mayBeLost || mayFindItsReceiptVoid(call, history) {
 				states = append(states, state)
 			}
 			for _, at := range call.readings {

@@ -52,6 +52,7 @@ type scriptedCall struct {
 	wait             time.Duration
 	noRoom           bool  // the store was at its cap, so there was no decision
 	settles          int64 // of a Settle: when its TakeWithReceipt was called, or 0 if there was none
+	mayBeLost        bool  // of a Refund: a limiter may have turned hot during it
 }
 
 // heldReceipt is a receipt that a worker has yet to settle.
