@@ -148,3 +148,22 @@ func TestALargeLogCostsLittleLocalMemory(t *testing.T) {
 		require.NoError(t, g.Close())
 	}
 }
+
+func TestALateRefundLeavesANewerChargeToItsReceipt(t *testing.T) {
+	server := redistest.Start(t)
+	clock, option := stoppedClock()
+	l := open(t, server.URL(), "test", sluice.SlidingLog{Limit: 5, Per: time.Hour}, append(alone, option)...)
+	var receipts [2]sluice.Receipt
+	resume := stopWrites(t, server, l)
+	for i := range receipts {
+		var err error
+		_, receipts[i], err = l.TakeWithReceipt(t.Context(), "k", 1)
+		require.NoError(t, err)
+		resume()
+		clock.Advance(time.Second)
+	}
+	for _, receipt := range receipts {
+		require.NoError(t, receipt.Settle(t.Context(), 0))
+	}
+	assert.EqualValues(t, 5, peek(t, l, "k", 1).Remaining)
+}

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/cmd/bench/internal/harness"
 	"github.com/sluice/sluice/internal/testkit/redistest"
 	"github.com/sluice/sluice/redislimit"
 	"github.com/sluice/sluice/redislimit/goredis"
@@ -120,21 +121,43 @@ func TestFourMachinesTogetherReachTheRate(t *testing.T) {
 	}
 }
 
-func TestAFailoverBehindOneAddressTakesUnderThreeSeconds(t *testing.T) {
-	startForTiming(t)
-	for name, connect := range map[string]func(addr string) (*redislimit.Limiter, error){
-		"valkey-go": func(addr string) (*redislimit.Limiter, error) {
-			return redislimit.Open("redis://"+addr, "api", steady, quietly)
+// clients returns a way to connect with each client, all with default options.
+func clients(t *testing.T) map[string]func(addr string, rule sluice.Rule) (*redislimit.Limiter, error) {
+	t.Helper()
+	return map[string]func(string, sluice.Rule) (*redislimit.Limiter, error){
+		"valkey-go": func(addr string, rule sluice.Rule) (*redislimit.Limiter, error) {
+			return redislimit.Open("redis://"+addr, "api", rule, quietly)
 		},
-		"go-redis": func(addr string) (*redislimit.Limiter, error) {
+		"go-redis": func(addr string, rule sluice.Rule) (*redislimit.Limiter, error) {
 			client := redis.NewClient(&redis.Options{Addr: addr})
 			t.Cleanup(func() { assert.NoError(t, client.Close()) })
-			return goredis.New(client, "api", steady, quietly)
+			return goredis.New(client, "api", rule, quietly)
 		},
-	} {
+	}
+}
+
+func TestTenThousandCallsAtOnceBeginNoOutage(t *testing.T) {
+	server := startForTiming(t)
+	for name, connect := range clients(t) {
+		l := sluice.Must(connect(server.Addr, sluice.SlidingLog{Limit: 5, Per: time.Hour}))
+		var passed atomic.Int64
+		var callers sync.WaitGroup
+		for range 10_000 {
+			callers.Go(func() { passed.Add(int64(harness.One(sluice.Must(l.Allow(t.Context(), name))))) })
+		}
+		callers.Wait()
+		assert.EqualValues(t, 5, passed.Load(), name)
+		assert.Zero(t, l.Fallbacks(), name)
+		require.NoError(t, l.Close())
+	}
+}
+
+func TestAFailoverBehindOneAddressTakesUnderThreeSeconds(t *testing.T) {
+	startForTiming(t)
+	for name, connect := range clients(t) {
 		old, promoted := redistest.StartPair(t)
 		relay := redistest.StartRelay(t, old.Addr)
-		l := sluice.Must(connect(relay.Addr))
+		l := sluice.Must(connect(relay.Addr, steady))
 		degraded := func() bool { return sluice.Must(l.Take(t.Context(), "k", 1)).Degraded }
 		require.False(t, degraded())
 		old.Follow(promoted)

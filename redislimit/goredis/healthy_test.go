@@ -43,9 +43,10 @@ func TestABusyProcessIsNotAnOutage(t *testing.T) {
 	})
 }
 
+// Other programs can keep Redis from running for the default timeout, so bench/redis has the check with that.
 func TestTenThousandCallsAtOnceOnANewKey(t *testing.T) {
 	withBothClientsAlone(t, func(t *testing.T, lib library) {
-		l := lib.machine(t, redistest.Start(t).Addr, login)
+		l := lib.machine(t, redistest.Start(t).Addr, login, redislimit.WithTimeout(400*ms))
 		var passed atomic.Int64
 		var callers sync.WaitGroup
 		start := make(chan struct{})

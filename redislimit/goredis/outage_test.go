@@ -94,12 +94,14 @@ func TestRightPasswordsLockNobodyOutAtALongRoundTrip(t *testing.T) {
 				require.True(t, d.Allowed, "%s, login %d: %+v", name, i, d)
 				if err := succeed(l, receipt, name); name != "Reset" {
 					require.NoError(t, err)
+				} else if err != nil && !d.Degraded { // The outage began between the two calls, and the caller was told.
+					require.NoError(t, stored.Reset(t.Context(), name))
 				}
-				redistest.Await(t, "Redis has the refund", func() bool { return peek(t, stored, name).Remaining >= 4 })
+				redistest.Await(t, "Redis has the "+name, func() bool { return peek(t, stored, name).Remaining >= 4 })
 			}
 			relay.SetRoundTrip(0)
 			awaitRedis(t, machines...)
-			redistest.Await(t, "Redis has every refund", func() bool { return peek(t, stored, name).Remaining == 5 })
+			redistest.Await(t, "Redis has every "+name, func() bool { return peek(t, stored, name).Remaining == 5 })
 		}
 		assert.Positive(t, machines[0].Fallbacks())
 	})

@@ -12,9 +12,9 @@ import (
 
 const (
 	// A batch is kept small, so that Redis works on one while this process fills the next. One that has to
-	// wait for its turn anyway may grow to a few milliseconds of Redis's time.
+	// wait for its turn anyway may grow, but all those in flight must take Redis far less than a timeout.
 	maxBatch       = 32
-	maxQueuedBatch = 128
+	maxQueuedBatch = 64
 
 	// maxInFlight bounds the connections that a client with a pool uses. The other batches wait here, where
 	// they can still be dropped unsent.

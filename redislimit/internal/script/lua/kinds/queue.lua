@@ -103,11 +103,10 @@ local function queue()
     return table.concat(parts)
   end
 
-  -- adjust adds units to what was charged at `when`, or takes some away. That changes the running totals on one
+  -- adjust adds units to the entry with that expiry, or takes some away. That changes the running totals on one
   -- side of the entry. If both sides are long, it adds to the newest entry or takes from the oldest instead. The
   -- count is then right at once, and at no later time too low.
-  local function adjust(m, change, when)
-    local expires = expiryOfCharge(m, when)
+  local function adjust(m, change, expires)
     local own = search(m, expiry, expires - 1)
     local after = (own < m.last and expiry(m, own) == expires) and own + 1 or own
     local before, through = upTo(m, own - 1), upTo(m, after - 1)
@@ -148,14 +147,21 @@ local function queue()
     wait = wait,
     add = add,
     refund = refund,
-    undo = function(m, units, when) adjust(m, -units, when) end,
+    undo = function(m, units, when) adjust(m, -units, expiryOfCharge(m, when)) end,
     lateCharge = function(m, units, when)
       local fits = max(min(units, m.limit - m.y), 0)
-      adjust(m, fits, when)
+      adjust(m, fits, expiryOfCharge(m, when))
       return fits == units
     end,
+
+    -- The first entry from `when` on is most likely the charge's own. A newer one may have a receipt of its own,
+    -- which would then find nothing to give back.
     lateRefund = function(m, units, when)
-      if expiryOfCharge(m, when) > m.at then refund(m, units, when) end
+      local expires, before = expiryOfCharge(m, when), m.y
+      if expires <= m.at then return end
+      local own = search(m, expiry, expires - 1)
+      if own < m.last then adjust(m, -units, expiry(m, own)) end
+      if before - m.y < units then refund(m, units - (before - m.y), when) end
     end,
     used = function(m) return m.y, 0 end,
     start = function(m, units, fraction)
