@@ -37,6 +37,7 @@ type timeline struct {
 
 	// Under Config.ConvertsOnWrite: for each key not written since the rule changed, what the store still holds.
 	unconverted map[string]bracket
+	rewinds     int
 }
 
 func newTimeline(config Config, subject Subject, rule sluice.Rule, clock *Clock) *timeline {
@@ -247,6 +248,7 @@ func (l *timeline) setRule(t *rapid.T, _ string) {
 
 // rewindToStored sets each key's model to the state of its last write, which the store converts from.
 func (l *timeline) rewindToStored() {
+	l.rewinds++
 	for key, b := range l.models {
 		if stored, ok := l.unconverted[key]; ok {
 			*b = stored
@@ -281,7 +283,7 @@ func (l *timeline) settle(t *rapid.T, key string) {
 		require.Zero(t, receipt)
 		return
 	}
-	after := *b
+	after, rewinds := *b, l.rewinds
 	for range rapid.IntRange(0, 3).Draw(t, "between") {
 		switch choice := rapid.IntRange(0, 11).Draw(t, "call"); {
 		case choice < 4:
@@ -298,9 +300,10 @@ func (l *timeline) settle(t *rapid.T, key string) {
 		}
 	}
 	cost := min(n, 1e15) / 4 * rapid.Int64Range(0, 6).Draw(t, "quarters")
-	settled := bracket{
-		lenient: b.lenient.Settle(l.clock.Now(), model.Receipt{At: at, N: n, After: after.lenient}, cost),
-		strict:  b.strict.Settle(l.clock.Now(), model.Receipt{At: at, N: n, After: after.strict}, cost),
+	settled := *b
+	if cost > n || rewinds == l.rewinds { // A rewound model has lost count of the changes that void a receipt.
+		settled.lenient = b.lenient.Settle(l.clock.Now(), model.Receipt{At: at, N: n, After: after.lenient}, cost)
+		settled.strict = b.strict.Settle(l.clock.Now(), model.Receipt{At: at, N: n, After: after.strict}, cost)
 	}
 	if maySaturate(settled.strict.Members(l.clock.Now(), 0)) {
 		return
