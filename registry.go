@@ -29,7 +29,8 @@ type Registry struct{ keys *registry.Registry }
 //
 // ruleFor may be slow and may fail. It runs outside every lock, and only once for concurrent calls on one key. Its
 // context has the values of the call that needed it, but outlives that call, with a timeout of 10 s or the
-// call's own if that is longer.
+// call's own if that is longer. After the timeout or a [Registry.Refresh], a new lookup may start while the old one
+// still runs, and the old one's answer is discarded.
 //
 // If it returns an error, or a nil or invalid rule, a new key gets the error. A known key goes on under its old
 // rule, with a warning in the log, and is looked up again in the background after a growing pause. A panic in

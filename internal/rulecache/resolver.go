@@ -6,14 +6,10 @@
 package rulecache
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,16 +24,12 @@ import (
 const DefaultTTL = time.Minute
 
 const (
-	// If a Refresh comes during a lookup, the lookup is repeated, up to this many times in all. The last answer
-	// is then stored as already expired.
+	// If a Refresh comes during a lookup, the lookup is replaced or repeated, up to this many attempts in all. The
+	// last answer is then stored as already expired. With no bound, frequent Refreshes could discard every answer.
 	maxAttempts = 3
 
 	// Beyond this many different rules, each key probably has its own, and sharing them gains nothing.
 	maxSharedRules = 1024
-
-	// After a failed lookup, a known key is left alone for as long as ruleFor has been failing, but at least this
-	// long and at most a TTL. So the pauses double.
-	minBackoff = time.Second
 )
 
 // Config describes a registry's rules. R is sluice.Rule, and C is a compiled rule.
@@ -69,24 +61,11 @@ type Resolver[R spec.Rule, C any] struct {
 	entries Entries[C]
 	lookups *xsync.MapOf[string, *lookup[C]]
 
-	// failingSince is 1 more than the time at which lookups of known keys began to fail, or 0 if the last one did not.
-	failingSince atomic.Int64
+	failures failures
 
 	// Keys with the same rule share one compiled rule.
 	shared     *xsync.MapOf[string, *C] // by the rule's text
 	lastShared atomic.Pointer[C]
-}
-
-// lookup is a call of ruleFor that is under way.
-type lookup[C any] struct {
-	ctx      lookupContext
-	done     chan struct{}
-	rule     *C
-	err      error
-	panicked any // what ruleFor panicked with, if it ran on a goroutine of its own
-
-	mu        sync.Mutex // held while the answer is stored
-	refreshed bool
 }
 
 // NewResolver returns a Resolver that keeps its answers in entries.
@@ -106,121 +85,58 @@ func (r *Resolver[R, C]) Resolve(ctx context.Context, key string) (*C, error) {
 	if r.fresh(known, expiry) {
 		return known, nil
 	}
-	l, underWay := r.lookups.Load(key)
-	if !underWay {
-		key = strings.Clone(key) // the lookup may outlive the caller's buffer
-		l, underWay = r.lookups.LoadOrStore(key, &lookup[C]{done: make(chan struct{})})
-	}
+	l, isNew := r.join(ctx, key)
 	// A manual clock may be read only inside the user's calls, so with one the caller always waits.
-	waits := known == nil || !underWay && (expiry.refreshed() || r.failingSince.Load() == 0 || r.config.Clock.Manual())
+	waits := known == nil || isNew && (expiry.refreshed() || r.failures.since.Load() == 0 || r.config.Clock.Manual())
+	if waits {
+		l.waiters.Add(1)
+		defer l.waiters.Add(-1)
+	}
 	switch {
-	case underWay:
+	case !isNew:
 	case waits && ctx.Done() == nil:
-		r.run(ctx, key, l) // This caller cannot give up, so the lookup needs no goroutine.
+		r.run(l, false) // This caller cannot give up, so the lookup needs no goroutine.
 	default:
-		go r.runAndRecover(ctx, key, l)
+		go r.run(l, true)
+	}
+	if !l.published.Load() {
+		r.watch(l)
 	}
 	if !waits {
 		return known, nil
 	}
+	var res result[C]
 	select {
 	case <-l.done:
+		res = l.result
 	case <-ctx.Done():
-		if known == nil {
-			return nil, ctx.Err()
-		}
+		res.err = ctx.Err()
+	}
+	if res.panicked != nil && isNew {
+		panic(res.panicked)
+	}
+	if res.err != nil && known != nil {
 		return known, nil
 	}
-	if l.panicked != nil && !underWay {
-		panic(l.panicked)
-	}
-	return l.rule, l.err
+	return res.rule, res.err
 }
 
 func (r *Resolver[R, C]) fresh(rule *C, expiry Expiry) bool {
 	return rule != nil && r.config.Clock.Now() < expiry.At()
 }
 
-var errNoReturn = errors.New("sluice: ruleFor panicked, or ended its goroutine")
-
-// runAndRecover is run, for a goroutine of its own. A panic there would end the program, where the caller's own
-// goroutine might have recovered. So it is logged, and passed to the caller if that is still waiting.
-func (r *Resolver[R, C]) runAndRecover(ctx context.Context, key string, l *lookup[C]) {
-	defer r.finish(key, l)
-	defer func() {
-		if l.panicked = recover(); l.panicked != nil {
-			r.logger().ErrorContext(ctx, "sluice: ruleFor panicked", "panic", l.panicked, "stack", string(debug.Stack()))
-			r.backOff(key, l)
-		}
-	}()
-	r.lookUp(ctx, key, l)
-}
-
-func (r *Resolver[R, C]) run(ctx context.Context, key string, l *lookup[C]) {
-	defer r.finish(key, l)
-	r.lookUp(ctx, key, l)
-}
-
-func (r *Resolver[R, C]) finish(key string, l *lookup[C]) {
-	r.unregister(key, l)
-	close(l.done)
-}
-
-// lookUp sets the lookup's result.
-func (r *Resolver[R, C]) lookUp(ctx context.Context, key string, l *lookup[C]) {
+// fetch asks ruleFor, and stores the answer. If it succeeds, it has ended the lookup.
+func (r *Resolver[R, C]) fetch(l *lookup[C]) (*C, error) {
 	// Another lookup may have ended since the caller checked.
-	known, expiry := r.entries.Load(key)
+	known, expiry := r.entries.Load(l.key)
 	if r.fresh(known, expiry) {
-		l.rule = known
-		return
+		return known, r.end(l, func() error { return nil })
 	}
-	l.ctx.caller = ctx
-	defer l.ctx.end()
-
-	l.err = errNoReturn
-	l.rule, l.err = r.fetch(&l.ctx, key, known, l)
-	switch {
-	case known == nil:
-	case l.err != nil:
-		if r.backOff(key, l) {
-			r.logger().WarnContext(ctx, "sluice: known keys stay on their old rules while ruleFor fails", "error", l.err)
+	for {
+		answer, err := r.config.RuleFor(&l.ctx, l.key)
+		if l.overdue() {
+			return nil, errTimeout
 		}
-		l.rule, l.err = known, nil
-	case r.failingSince.Load() != 0:
-		r.failingSince.Store(0)
-	}
-}
-
-// backOff postpones the key's next lookup after a failure. It reports whether that failure is the first of a run.
-func (r *Resolver[R, C]) backOff(key string, l *lookup[C]) (first bool) {
-	now := r.config.Clock.Now()
-	first = r.failingSince.CompareAndSwap(0, int64(now)+1)
-	pause := minBackoff
-	if since := r.failingSince.Load(); since != 0 {
-		pause = max(pause, now-time.Duration(since-1))
-	}
-	expiry := newExpiry(now+min(pause, r.config.TTL), true)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.refreshed {
-		expiry = expiry.withRefresh()
-	}
-	r.entries.Update(func(Expiry) Expiry { return expiry }, key)
-	r.unregister(key, l)
-	return first
-}
-
-func (r *Resolver[R, C]) logger() *slog.Logger { return cmp.Or(r.config.Logger, slog.Default()) }
-
-func (r *Resolver[R, C]) unregister(key string, l *lookup[C]) {
-	r.lookups.Compute(key, func(current *lookup[C], loaded bool) (*lookup[C], bool) { return current, !loaded || current == l })
-}
-
-var errRefreshed = errors.New("a Refresh came during the lookup")
-
-func (r *Resolver[R, C]) fetch(ctx context.Context, key string, known *C, l *lookup[C]) (*C, error) {
-	for attempt := 1; ; attempt++ {
-		answer, err := r.config.RuleFor(ctx, key)
 		if err != nil {
 			return nil, fmt.Errorf("sluice: ruleFor: %w", err)
 		}
@@ -228,29 +144,31 @@ func (r *Resolver[R, C]) fetch(ctx context.Context, key string, known *C, l *loo
 		if err != nil {
 			return nil, fmt.Errorf("%w (from ruleFor)", err)
 		}
-		if err := r.store(key, rule, l, attempt == maxAttempts); !errors.Is(err, errRefreshed) {
-			return rule, err
+		switch err := r.store(l, rule); {
+		case err == nil:
+			r.failures.noteSuccess(known != nil)
+			return rule, nil
+		case !errors.Is(err, errRefreshed):
+			return nil, err
 		}
 	}
 }
 
-func (r *Resolver[R, C]) store(key string, rule *C, l *lookup[C], lastAttempt bool) error {
+// store leaves the lookup current if it fails, so that backOff learns of a Refresh that comes first.
+func (r *Resolver[R, C]) store(l *lookup[C], rule *C) error {
 	expiry := newExpiry(r.config.Clock.Now()+r.config.TTL, false)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.refreshed {
-		if !lastAttempt {
+	return r.end(l, func() error {
+		if l.replaceable.Load() {
+			l.replaceable.Store(false)
 			l.refreshed = false
+			l.repeats++
 			return errRefreshed
 		}
-		expiry = expiry.withRefresh()
-	}
-	if err := r.entries.Store(key, rule, expiry); err != nil {
-		return err // The lookup stays registered, so that backOff learns of a Refresh that comes first.
-	}
-	// This runs before the unlock, so that after any later Refresh the next call starts a new lookup.
-	r.unregister(key, l)
-	return nil
+		if l.refreshed {
+			expiry = expiry.withRefresh()
+		}
+		return r.entries.Store(l.key, rule, expiry)
+	})
 }
 
 // compile returns the key's own compiled rule if the answer is unchanged, and else one that keys may share.
@@ -288,12 +206,6 @@ func (r *Resolver[R, C]) Refresh(keys ...string) {
 		}
 	}
 	r.entries.Update(Expiry.withRefresh, keys...)
-}
-
-func (l *lookup[C]) markRefreshed() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.refreshed = true
 }
 
 // MayDrop reports whether a sweep may drop the key's rule. The expiry must not change until it has been dropped.
