@@ -44,7 +44,7 @@ func (s *Stripes) Own() int {
 	return int(uint64(uintptr(unsafe.Pointer(&local))/smallestStack) * (golden ^ s.salt.Load()) >> (s.shift & 63))
 }
 
-// Spend counts n units on a stripe, for 0 < n < 2^62. It fails if they would pass the limit, if the stripe is closed,
+// Spend counts n units on a stripe, for 0 < n < 2^63. It fails if they would pass the limit, if the stripe is closed,
 // or if another goroutine is counting there too.
 func (s *Stripes) Spend(index int, n uint64) bool {
 	own := &s.stripes[index]

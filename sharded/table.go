@@ -176,16 +176,12 @@ func (t *Table[A]) Reset(hash uint64) {
 // Edit calls edit on a copy of the key's state, if the key is held, and puts the copy in its place. Calls on the
 // key wait meanwhile.
 func (t *Table[A]) Edit(hash uint64, edit func(algorithm A, state []Word)) {
-	t.replace(unreserved(hash), func(s *slots[A], dst, src []Word) {
-		s.ops.Move(dst, src)
-		edit(s.algorithm, dst)
-	})
+	t.replace(unreserved(hash), edit)
 }
 
-// replace gives a held key a new slot, whose state fill sets from the old one. With no fill, the state is new,
-// and a key that is not held is added. That is how several words are cleared at once: a charge that is still
-// under way in the old slot began before the reset, so it counts as made before it.
-func (t *Table[A]) replace(hash uint64, fill func(s *slots[A], dst, src []Word)) {
+// replace moves a held key's state to a new slot, where edit changes it. With no edit, the state is cleared, and a key
+// that is not held is added.
+func (t *Table[A]) replace(hash uint64, edit func(algorithm A, state []Word)) {
 	for {
 		locked := t.shards.Lock(hash)
 		s := &locked.Data
@@ -193,15 +189,17 @@ func (t *Table[A]) replace(hash uint64, fill func(s *slots[A], dst, src []Word))
 		switch {
 		case found && s.freeSlots > 0:
 			next := s.nextEmpty(at)
-			if fill != nil {
-				fill(s, s.state(next), s.state(at))
+			if s.ops.Move(s.state(next), s.state(at)); edit != nil {
+				edit(s.algorithm, s.state(next))
+			} else {
+				clear(s.state(next))
 			}
 			s.fill(next, hash, nil)
 			s.words[at].Store(tombstone)
 		case found:
 			t.grow(locked)
 			continue
-		case fill == nil && !t.add(s, at, hash, nil):
+		case edit == nil && !t.add(s, at, hash, nil):
 			t.makeRoom(locked)
 			continue
 		}

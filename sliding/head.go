@@ -51,6 +51,13 @@ func (s *slotted) unpackHead(seen, clockBase uint64) (headBase, count, base uint
 	return headBase, count, max(clockBase, headBase+s.radix*(seen>>63))
 }
 
+// Precedes orders heads by slot, then open before closed, and then by count.
+func (s *slotted) Precedes(a, b uint64) bool {
+	baseA, _ := s.split(a &^ closed)
+	baseB, _ := s.split(b &^ closed)
+	return baseA < baseB || baseA == baseB && a < b
+}
+
 // startAfter returns the start of the slot that comes a number of slots after that of packed.
 func (s *slotted) startAfter(packed, slots uint64) time.Duration {
 	return s.grid.Start(s.perRadix.Of(packed) + slots)

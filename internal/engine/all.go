@@ -2,7 +2,7 @@ package engine
 
 // An All has several words, which no single compare-and-swap can change. So a request first checks every
 // member without writing, and then charges them in order. If a racing caller makes a later member refuse,
-// the charges on the earlier ones are undone.
+// the charges on the earlier ones are undone, unless the state has been moved meanwhile.
 //
 // If the rule changes between two of those charges, the request starts again under the new rule. What it
 // had charged so far has been inherited by the new state and stays there, which can only admit less.
@@ -110,7 +110,7 @@ func (r *Ref) Check(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scop
 // ChargeEach charges the members after a Check, and updates its tally t. If a member refuses after all, it
 // undoes the other charges and only sets t.Refused. It reports false if the rule has changed or the key has been dropped.
 func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode, scope Scope, receipt *Receipt) bool {
-	c := r.Rule
+	c, began := r.Rule, r.State
 	var charged step.Tally
 	var chargedFor [MaxMembers]time.Duration
 	for i := range c.Members {
@@ -131,13 +131,9 @@ func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode,
 			return false
 		}
 		if !mode.Charges(outcome) {
-			for j := 0; j < i && r.Rule == c; j++ {
-				if !scope.skips(&c.Members[j]) {
-					r.UndoMember(&c.Members[j], n, chargedFor[j], nil)
-				}
-			}
+			c.UndoInPlace(began, i, scope.skips, n, &chargedFor)
 			t.Refused = true
-			return r.Rule == c
+			return true
 		}
 		r.afterCharge(m, outcome, now, wait)
 		chargedFor[i] = now + wait

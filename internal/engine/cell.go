@@ -4,8 +4,9 @@ package engine
 //
 // Invariant: only the current Ref's state is live. To change the rule or to rewrite the state, the holder of the mutex
 // publishes a Ref that says so, marks the state as moved, and publishes a Ref to the new state. A caller that finds the
-// state moved meanwhile waits for the mutex. Reset publishes a new state without marking the old one, so it blocks
-// nobody: a charge that is still under way in the old state began before the reset, and counts as made before it.
+// state moved meanwhile waits for the mutex. Turning hot also moves the state, with no mutex (hot.go). Reset publishes a
+// new state without marking the old one, so it blocks nobody: a charge that still lands in the old state began before the
+// reset, and counts as made before it.
 //
 // ABA: the garbage collector keeps a Ref's address from being reused while anybody holds it.
 

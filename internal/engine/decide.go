@@ -60,7 +60,7 @@ func (r *Ref) Decide(n int64, call *Call) (outcome step.Outcome) {
 			now = c.Clock.Ordered()
 			outcome, _, _, _, _ = c.algorithm.Step(r.State, seen, now, n, step.Allow)
 		}
-	case call.expired(now) || call.Receipt != nil:
+	case call.expired(now) || call.Receipt != nil || call.Mode == step.Charge && r.mayDisplaceReceipts():
 		return r.decideSlow(n, call)
 	default:
 		call.By = &c.Members[0]
@@ -110,13 +110,20 @@ func (r *Ref) decideSlow(n int64, call *Call) step.Outcome {
 	// Each attempt that ends Stale has followed the state to its new rule, or found that the key is gone.
 	outcome := step.Stale
 	for own := *r; own.Rule != nil && outcome == step.Stale; {
-		if len(own.Rule.Members) > 1 {
-			outcome = own.decideAll(n, call)
+		if call.Mode == step.Charge && own.mayDisplaceReceipts() {
+			outcome = own.forceByMove(n, call)
 		} else {
-			outcome = own.decideOne(n, call)
+			outcome = own.decideRule(n, call)
 		}
 	}
 	return outcome
+}
+
+func (r *Ref) decideRule(n int64, call *Call) step.Outcome {
+	if len(r.Rule.Members) > 1 {
+		return r.decideAll(n, call)
+	}
+	return r.decideOne(n, call)
 }
 
 func (r *Ref) decideOne(n int64, call *Call) step.Outcome {

@@ -7,19 +7,19 @@ package engine
 // Layout: the state is in a ledger, with how much of each stripe's count has been charged to it. A published ledger
 // is immutable. The one goroutine that holds the settling flag writes a copy, and publishes it by compare-and-swap.
 //
-// Invariant: the published ledger has room for a whole allowance on every stripe, and a stripe's limit is raised
-// only after the ledger that charges its count is published. So what is spent and not yet charged always fits. A
-// charge that is dated later than it happened can only leave less room, so no rule is ever exceeded.
+// Invariant: a stripe's limit starts at 0. It is raised only after a ledger is published that charges its count and
+// has room for a whole allowance on every stripe. So what is spent and not yet charged always fits. A charge that is
+// dated later than it happened can only leave less room, so no rule is ever exceeded.
 //
-// Any other verb, a refusal, or a settler that does not finish ends the hot state (cool). That closes the ledger and
-// the stripes, which makes both final, and publishes an ordinary state with everything charged exactly once. Every
-// step of starting and of ending can be made by any goroutine, any number of times, so none ever waits for another.
+// A verb that needs the exact state, a refusal, or a settler that does not finish ends the hot state (cool). That closes
+// the ledger and the stripes, which makes both final, and publishes an ordinary state with everything charged exactly
+// once. Every step of starting and of ending can be made by any goroutine, any number of times, so none ever waits for
+// another. Reset just drops the hot state.
 //
 // A request takes effect at its compare-and-swap on its stripe, or on the ledger. ABA: the two ledgers take turns,
 // but only the settler replaces one by the other, and closing needs only the one that is published at that instant.
 
 import (
-	"math/bits"
 	"sync/atomic"
 	"time"
 
@@ -37,8 +37,8 @@ type hot struct {
 	takes     bool   // Take spends allowances too
 	cell      *Cell
 
-	// frozen has, for each member, the highest first word that the ordinary state was seen to have, rotated so that
-	// the top bit ranks last. That keeps the word readable after it has been marked as moved.
+	// frozen has, for each member, the furthest first word that the ordinary state was seen to have. That keeps the
+	// word readable after it has been marked as moved.
 	frozen []word.Word
 
 	_        [128]byte // Allow reads the above; settlers write the below
@@ -172,7 +172,7 @@ func (r *Ref) newLedger() *ledger {
 // openLedger returns the published ledger. If there is none yet, it moves the ordinary state into the first.
 //
 // An ordinary move keeps each first word in a local variable, so others must wait for the mover. Here the word is
-// recorded before it is marked. The highest value recorded is the last one, unless a refund raced with this, and
+// recorded before it is marked. The furthest value recorded is the last one, unless a refund raced with this, and
 // then that refund is lost.
 func (r *Ref) openLedger() *ledger {
 	h := r.hot
@@ -181,13 +181,14 @@ func (r *Ref) openLedger() *ledger {
 	}
 	first := r.newLedger()
 	for i := range r.Rule.Members {
-		src, dst := r.Rule.Members[i].Of(r.State), r.Rule.Members[i].Of(first.words)
+		m, frozen := &r.Rule.Members[i], &h.frozen[i]
+		src, dst := m.Of(r.State), m.Of(first.words)
 		step.RetryCAS(src, func(seen uint64) bool {
-			h.frozen[i].StoreMax(bits.RotateLeft64(seen, 1))
-			return src[0].CompareAndSwap(seen, word.Moved)
+			recorded := frozen.Load()
+			return (!step.Precedes(m.Algorithm, recorded, seen) || frozen.CompareAndSwap(recorded, seen)) && src[0].CompareAndSwap(seen, word.Moved)
 		})
 		word.Copy(dst, src)
-		dst[0].Init(bits.RotateLeft64(h.frozen[i].Load(), -1))
+		dst[0].Init(frozen.Load())
 	}
 	h.swapLedger(nil, first)
 	return h.loadLedger()

@@ -38,6 +38,19 @@ func (r *Ref) UndoMember(m *Member, n int64, at time.Duration, wanted func(seen 
 	return r.undoMember(m, step.Refund{Units: n, Charged: n, At: at}, wanted) != step.Stale
 }
 
+// UndoInPlace is for a call that fails after it has charged some members of this state. It gives those charges back,
+// up to the member end, unless the state has been moved. The move may have been a Reset, after which the units would be
+// somebody else's.
+func (c *Compiled) UndoInPlace(state []word.Word, end int, skip func(*Member) bool, n int64, at *[MaxMembers]time.Duration) {
+	for i := range end {
+		if m := &c.Members[i]; !skip(m) {
+			step.RetryCAS(m.Of(state), func(seen uint64) bool {
+				return m.Algorithm.Undo(m.Of(state), seen, c.Clock.Now(), step.Refund{Units: n, Charged: n, At: at[i]}) != step.Conflict
+			})
+		}
+	}
+}
+
 // Settle gives back up to units of a charge, as far as that charge still counts. After a change of rule that
 // is not known, so nothing is given back.
 func (r Ref) Settle(receipt *Receipt, units int64) {
@@ -75,6 +88,33 @@ func (r Ref) Refund(n int64) {
 			return // The rule has changed, and starting again under the new one could refund a member twice.
 		}
 	}
+}
+
+// mayDisplaceReceipts reports whether a Charge could displace charges that have receipts: see afterForce.
+func (r *Ref) mayDisplaceReceipts() bool {
+	c := r.Rule
+	return r.Store.Voids().InUse() && c.Buckets() < len(c.Members) && !c.Stateless
+}
+
+// forceByMove makes a forced charge that does not fit on a moved state, so that it and its voiding of receipts take
+// effect together. In place, a full window's word would not even change, and a Settle under way would still succeed.
+func (r *Ref) forceByMove(n int64, call *Call) step.Outcome {
+	call.Mode = step.Charge &^ step.Force
+	outcome := r.decideRule(n, call)
+	if call.Mode = step.Charge; outcome != step.Refused || n <= 0 {
+		return outcome
+	}
+	moved, movedCall, movedOutcome := Ref{Rule: r.Rule, Store: r.Store, ID: r.ID}, Call{Mode: step.Charge}, step.Stale
+	r.Store.Rewrite(r.ID, r.Rule, func(state []word.Word) {
+		moved.State = state
+		movedOutcome = moved.decideRule(n, &movedCall)
+	})
+	if movedOutcome == step.Stale && r.Follow() {
+		return r.decideRule(n, call) // The key was dropped as idle, so no receipt held anything.
+	}
+	movedCall.RuleExpires = call.RuleExpires
+	*call = movedCall
+	return movedOutcome
 }
 
 // afterForce is called after a member was charged although it refused. A window counts no further than its

@@ -127,12 +127,11 @@ func (t *hashes) Rewrite(id ID, rule *Compiled, edit func([]word.Word)) {
 // Voids implements [Store].
 func (t *hashes) Voids() *Voids { return &t.voids }
 
-// Reset makes the key's state new. It marks the old state as moved if that is several words, or a charge could still
-// land there with a receipt that is valid in the new one. It does so too if there are receipts, or a word that is
-// cleared in place could be charged back to the value that a Settle under way has loaded (ABA).
+// Reset makes the key's state new. If there are receipts it moves even a state of one word, since a word that is cleared
+// in place could be charged back to the value that a Settle under way has loaded (ABA).
 func (t *hashes) Reset(hash uint64) {
 	t.voids.Around(ID{Hash: hash}, func() {
-		if _, state, held, _ := t.FindOrInitial(hash); held && (len(state) > 1 || t.voids.InUse()) {
+		if _, _, held, _ := t.FindOrInitial(hash); held && t.voids.InUse() {
 			t.Edit(hash, func(_ *Compiled, state []word.Word) { clear(state) })
 		} else {
 			t.Table.Reset(hash)

@@ -3,6 +3,8 @@ package engine
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/word"
 )
 
 // maxVoids bounds each of the two generations that Voids remembers.
@@ -28,6 +30,7 @@ type Voids struct {
 
 // Stamp returns the stamp for a charge that is about to be made.
 func (v *Voids) Stamp() uint64 {
+	word.Yield()
 	if !v.inUse.Load() {
 		v.inUse.Store(true)
 	}
@@ -39,6 +42,7 @@ func (v *Voids) InUse() bool { return v.inUse.Load() }
 
 // Void voids the key's receipts so far.
 func (v *Voids) Void(id ID) {
+	word.Yield()
 	if !v.inUse.Load() {
 		return
 	}
@@ -80,6 +84,7 @@ func (v *Voids) list(id ID, change int) {
 
 // Valid reports whether a receipt with this stamp has not been voided.
 func (v *Voids) Valid(id ID, stamp uint64) bool {
+	word.Yield()
 	// A reset raises the count before it stops being under way, so these loads are in the opposite order.
 	if v.resets.Load() == 0 && v.count.Load() == stamp {
 		return true

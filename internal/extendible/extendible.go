@@ -5,7 +5,7 @@
 // Layout: the directory is an array of 2^d pointers to shards. A shard of depth k has the hashes that share
 // its top k bits, and 2^(d-k) pointers.
 //
-// Invariant: each hash has one shard that is not retired. A shard is replaced by the holder of its mutex,
+// Invariant: each hash has at most one shard that is not retired. A shard is replaced by the holder of its mutex,
 // which retires it before it publishes the new ones. Find takes no lock, and may return a retired shard; Lock
 // never does. There is no ABA, since a shard is never used again.
 package extendible

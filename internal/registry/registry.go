@@ -285,11 +285,11 @@ func (g *Registry) setRule(id engine.ID, from, rule *engine.Compiled) error {
 	if !g.reserve(0, growth, rule) {
 		return fmt.Errorf("%w: no memory is left for the state of %v", ErrTooManyKeys, rule.Rule)
 	}
-	g.voids.Void(id) // keys share compiled rules, so a receipt would be valid again if the old one came back
 	g.waiters.SetRule(id, rule, func(inherit engine.InheritFunc) {
 		if !g.replace(id, from, rule, func(dst []word.Word, old *slot) {
 			moved := make([]word.Word, from.Words())
 			from.Move(moved, old.state())
+			g.voids.Void(id) // Keys share compiled rules, so a receipt would be valid again if the old one came back.
 			// The clock is read after the move, so that no charge is later than the change.
 			inherit(dst, from, moved, g.clock.AfterCharges(g.clock.Now()))
 		}) {

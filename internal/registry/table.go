@@ -10,7 +10,8 @@ package registry
 //
 // Invariant: a key has one live state. A slot is filled once, tag last, under its shard's mutex, and is never
 // used again, so ABA cannot happen. Afterwards only its state and, under the mutex, its expiry change. To change the
-// rule, the holder of the mutex marks the state as moved, fills another slot, and leaves a tombstone in the first.
+// rule or rewrite the state, the holder of the mutex marks the state as moved, fills another slot, and leaves a tombstone
+// in the first. A rebuild moves each inline state. The new slot of a larger one points to the same words.
 //
 // A lookup takes no lock. A charge takes effect at its own compare-and-swap. If the state has been marked, that
 // fails, and its caller waits for the mutex and looks the key up again.

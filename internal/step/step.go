@@ -77,7 +77,7 @@ type States interface {
 	// Idle reports whether the state is the same as new. On a state in use it is only a hint.
 	Idle(state []word.Word, now time.Duration) bool
 
-	// Used returns how much of the capacity is taken. No other goroutine may write the state.
+	// Used returns how much of the capacity is taken. On a state in use it is only a hint.
 	Used(state []word.Word, now time.Duration) Usage
 
 	// Merge raises dst so that, from now on, it never admits more than src would. No other goroutine may
@@ -124,6 +124,15 @@ type Refund struct {
 type EarlierUndoer interface {
 	// UndoEarlier does what Undo was Unsure of. No other goroutine may reach the state.
 	UndoEarlier(state []word.Word, now time.Duration, refund Refund)
+}
+
+// Precedes reports whether charges and the passing of time can take a state's first word from a to b. For most
+// algorithms the word only rises; one for which that is not so has a method of this name.
+func Precedes(algorithm Algorithm, a, b uint64) bool {
+	if ordered, ok := algorithm.(interface{ Precedes(a, b uint64) bool }); ok {
+		return ordered.Precedes(a, b)
+	}
+	return a < b
 }
 
 // Bucket is an Algorithm whose one word is GCRA's theoretical arrival time, in ticks (see package atomic).

@@ -4,6 +4,7 @@ package word
 
 import (
 	"math"
+	"runtime"
 	"sync/atomic"
 )
 
@@ -57,12 +58,18 @@ func (w *Word) StoreMax(value uint64) {
 	}
 }
 
-// StoreLocked sets a word that a seqlock guards, while the caller holds that lock. It is a plain store, which costs a
-// twentieth of an atomic one. A reader may load the word meanwhile, and must discard it when the seqlock's version has
-// changed. That race is deliberate, so it is hidden from the race detector.
+// StoreLocked sets a word that a seqlock guards, while the caller holds that lock. A reader may load the word meanwhile,
+// and must discard it when the seqlock's version has changed.
+//
+// On amd64, where stores become visible in order, it is a plain store, which costs a twentieth of an atomic one. That race
+// is deliberate, so it is hidden from the race detector. Elsewhere a plain store could become visible before the lock.
 //
 //go:norace
 func (w *Word) StoreLocked(value uint64) {
+	if runtime.GOARCH != "amd64" {
+		w.Store(value)
+		return
+	}
 	Yield()
 	w.value = value
 }

@@ -33,7 +33,7 @@ func (b *booking) isVoid() bool { return b.void != nil && b.void() }
 // the booking would be cut short; tooLong is then that wait.
 func (b *booking) book(r engine.Ref, n int64, start time.Duration) (tooLong time.Duration) {
 	*b = booking{n: n, due: start}
-	members := r.Rule.Members
+	members, began := r.Rule.Members, r.State
 	var ready [engine.MaxMembers]time.Duration
 	for i := range members {
 		m := &members[i]
@@ -45,9 +45,7 @@ func (b *booking) book(r engine.Ref, n int64, start time.Duration) (tooLong time
 			return 0
 		}
 		if wait := ready[i] - start; wait > step.MaxDebt {
-			for j := 0; j < i && (members[j].Bucket == nil || r.UndoMember(&members[j], n, ready[j], nil)); j++ {
-				continue
-			}
+			r.Rule.UndoInPlace(began, i, func(m *engine.Member) bool { return m.Bucket == nil }, n, &ready)
 			return wait
 		}
 		b.due, b.words[i].postponed = max(b.due, ready[i]), b.words[i].charged

@@ -9,10 +9,17 @@ import (
 	"github.com/sluice/sluice/internal/word"
 )
 
-// Reset cancels the key's booking, calls reset, and wakes the waiter so that it books again.
+// Reset cancels the key's booking, calls reset, and wakes the waiter so that it books again. The waiter is shut out
+// meanwhile, since a booking made in the old state must not be cancelled in the new one.
 func (w *Queues[K]) Reset(key K, reset func()) {
-	w.withFront(w.Find(key), w.cancel)
-	reset()
+	if q := w.Find(key); q != nil {
+		w.withFront(q, func(f *front) {
+			w.cancel(f)
+			reset()
+		})
+	} else {
+		reset()
+	}
 	w.Find(key).Wake()
 }
 

@@ -35,7 +35,16 @@ func (w *Queues[K]) Reserve(res *Reservation, stamp uint64, r engine.Ref, n int6
 		if res.booking.exists() && r.ChargeEach(&windows, &snap, n, step.Take, engine.WindowsOnly, &res.windows) && !windows.Refused {
 			return true
 		}
-		res.booking.cancel(w.reserved.Load)
+		w.cancelBooking(&res.booking, stamp)
+	}
+}
+
+// cancelBooking cancels a reservation's booking, unless a Reset since the stamp has made it void.
+func (w *Queues[K]) cancelBooking(b *booking, stamp uint64) {
+	if b.exists() {
+		voids, id := b.ref.Store.Voids(), b.ref.ID
+		b.void = func() bool { return !voids.Valid(id, stamp) }
+		b.cancel(w.reserved.Load)
 	}
 }
 
@@ -61,10 +70,8 @@ func (res *Reservation) Delay() time.Duration {
 func (w *Queues[K]) Cancel(key K, res *Reservation) {
 	b := res.booking
 	if r := b.ref; b.exists() && r.Follow() {
-		voids, id := r.Store.Voids(), r.ID
-		b.void = func() bool { return !voids.Valid(id, res.windows.Stamp) }
 		r.Settle(&res.windows, b.n)
-		b.cancel(w.reserved.Load)
+		w.cancelBooking(&b, res.windows.Stamp)
 		w.Find(key).Wake()
 	}
 }
