@@ -149,11 +149,12 @@ func TestSchedTurningHotCountsNoSlotTwice(t *testing.T) {
 			clock := conformance.NewClock(midnight)
 			l := sluice.Must(sluice.New(parsed("sliding-window 100/2s slots=2"), sluice.WithClock(clock.Now)))
 			l.Take(50)
+			var peeked sluice.Decision
 			policy := inTurns(turn{refund, 2}, turn{take, 2}, turn{allow, untilDone}, turn{peek, peekSteps}, turn{refund, untilDone},
 				turn{advance, untilDone}, turn{take, takeSteps}, turn{peek, untilDone})
 			require.NoError(t, runWorkers(new(sched.Scheduler), policy,
-				func() { l.Refund(30) }, func() { l.Take(1) }, func() { l.Allow() }, func() { l.Peek(1) }, func() { clock.Set(time.Second) }))
-			require.GreaterOrEqual(t, l.Peek(0).Remaining, int64(48), "after %d and %d steps", peekSteps, takeSteps)
+				func() { l.Refund(30) }, func() { l.Take(1) }, func() { l.Allow() }, func() { peeked = l.Peek(1) }, func() { clock.Set(time.Second) }))
+			require.GreaterOrEqual(t, peeked.Remaining, int64(48), "after %d and %d steps", peekSteps, takeSteps)
 		}
 	}
 }

@@ -131,7 +131,7 @@ func (s *slots) probe(id engine.ID) *slot {
 func (s *slots) add(hash uint64, fill func(*slot)) {
 	tags, next, at := s.nextEmpty(hash)
 	fill(at)
-	at.hash.Init(hash)
+	at.hash.Store(hash)
 	tags.Store(next)
 	s.freeSlots--
 }
