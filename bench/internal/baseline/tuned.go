@@ -16,6 +16,7 @@ type TunedTokenBucket struct {
 	clock           fallback
 	interval, slack int64
 	restsAt         int64
+	latest          int64
 }
 
 // NewTunedTokenBucket returns a full bucket.
@@ -27,6 +28,8 @@ func NewTunedTokenBucket(q Quota) *TunedTokenBucket {
 func (l *TunedTokenBucket) Allow() bool {
 	now := l.clock.orRead(clock.Scale(clock.Counter()))
 	l.mu.Lock()
+	now = max(now, l.latest) // A reading from before a long wait for the lock would refuse a request that fits.
+	l.latest = now
 	fits := l.fits(now)
 	if fits {
 		l.charge(now)
