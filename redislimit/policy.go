@@ -102,6 +102,12 @@ func (s *store) giveBackPolicy(c *call, cause error) error {
 	case s.policy != FallBack:
 		return cause
 	case inDoubt:
+		if c.Verb == script.Refund {
+			s.withEstimate(c, func(r *record, now time.Duration) {
+				r.GiveBack(c.N, c.N, now)
+				r.charged = max(r.charged-c.N, 0)
+			})
+		}
 		c.id, c.late = strings.Clone(c.id), true
 		go s.finishLate([]call{*c})
 	case c.Verb == script.Refund:

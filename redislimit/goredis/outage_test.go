@@ -258,3 +258,18 @@ func TestAChargeWhoseReplyIsLostIsNotSentAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestARefundThatTimesOutStillFreesTheMachinesShare(t *testing.T) {
+	withBothClients(t, func(t *testing.T, lib library) {
+		server := redistest.Start(t)
+		l := lib.machine(t, server.Addr, login, redislimit.WithFallbackShare(8))
+		resume := stopWrites(t, server, l)
+		require.True(t, take(t, l, "k", 1).Allowed)
+		resume()
+
+		server.Freeze()
+		require.NoError(t, l.Refund(t.Context(), "k", 1))
+		assert.True(t, take(t, l, "k", 1).Allowed)
+		server.Thaw()
+	})
+}
