@@ -75,7 +75,10 @@ func (s *store) awaitOutcome(c call, admitted bool) {
 		}
 		if admitted {
 			s.resolve(&c, c.reply.Granted())
-			s.reconcileKey(context.Background(), c.id)
+		}
+		// Redis has just answered, so a refund that waited for this need not wait for a probe as well.
+		if c.reply != "" && s.fallback.hasUnsent(c.id) {
+			s.finishLate(s.sendUnsent([]string{c.id}))
 		}
 	}()
 }

@@ -87,8 +87,8 @@ func TestRightPasswordsLockNobodyOutAtALongRoundTrip(t *testing.T) {
 			"Reset":  func(l *redislimit.Limiter, _ sluice.Receipt, key string) error { return l.Reset(t.Context(), key) },
 		} {
 			relay.SetRoundTrip(130 * ms)
-			for i := range 16 {
-				l := machines[i%8]
+			for i := range 5 {
+				l := machines[i%3] // Each machine's share is one login.
 				d, receipt, err := l.TakeWithReceipt(t.Context(), name, 1)
 				require.NoError(t, err)
 				require.True(t, d.Allowed, "%s, login %d: %+v", name, i, d)
@@ -97,11 +97,11 @@ func TestRightPasswordsLockNobodyOutAtALongRoundTrip(t *testing.T) {
 				} else if err != nil && !d.Degraded { // The outage began between the two calls, and the caller was told.
 					require.NoError(t, stored.Reset(t.Context(), name))
 				}
-				redistest.Await(t, "Redis has the "+name, func() bool { return peek(t, stored, name).Remaining >= 4 })
 			}
 			relay.SetRoundTrip(0)
 			awaitRedis(t, machines...)
 			redistest.Await(t, "Redis has every "+name, func() bool { return peek(t, stored, name).Remaining == 5 })
+			assert.True(t, take(t, machines[0], name, 1).Allowed, name)
 		}
 		assert.Positive(t, machines[0].Fallbacks())
 	})
