@@ -19,7 +19,8 @@ type Reservation struct {
 // callers want [Limiter.WaitN], which also does the waiting.
 //
 // A bucket books ahead, by up to a year. A window has no debt, so the reservation is OK only if n fits now, and
-// the window counts it from now.
+// the window counts it from now. A reservation may take the time of a cancelled one, and so be due before others
+// that were made earlier.
 func (l *Limiter) Reserve(n int64) *Reservation {
 	r, stamp := new(Reservation), l.cell.Voids().Stamp()
 	if l.waiters.Reserve(&r.held, stamp, *l.cell.Cold(), n) {
@@ -39,9 +40,10 @@ func (r *Reservation) Delay() time.Duration {
 	return r.held.Delay()
 }
 
-// Cancel says that the request will not go, and gives back what the reservation still holds. A bucket keeps the
-// units while a later booking is waiting, so that no two requests are ever given the same time. A second Cancel
-// does nothing.
+// Cancel says that the request will not go, and gives back what the reservation still holds. While a later booking
+// is waiting, the buckets keep the units, so that no two requests are ever given the same time. The next Reserve of
+// as many units then takes this one's time, or the units come back once the later reservations are cancelled too.
+// A second Cancel does nothing.
 func (r *Reservation) Cancel() {
 	if r.OK() && !r.cancelled.Swap(true) {
 		r.limiter.waiters.Cancel(struct{}{}, &r.held)

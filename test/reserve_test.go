@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,6 +35,7 @@ func TestCancellingAnEarlierReservationLetsNoTwoShareAnInstant(t *testing.T) {
 		first, second, third := l.Reserve(1), l.Reserve(1), l.Reserve(1)
 		assert.Equal(t, []time.Duration{0, 100 * ms, 200 * ms}, []time.Duration{first.Delay(), second.Delay(), third.Delay()})
 		second.Cancel()
+		assert.Equal(t, 100*ms, l.Reserve(1).Delay(), "the cancelled instant is taken over")
 		fourth := l.Reserve(1)
 		assert.Equal(t, 300*ms, fourth.Delay())
 
@@ -46,6 +48,113 @@ func TestCancellingAnEarlierReservationLetsNoTwoShareAnInstant(t *testing.T) {
 		time.Sleep(250 * ms)
 		assert.Zero(t, third.Delay())
 		assert.Equal(t, 50*ms, fifth.Delay())
+	})
+}
+
+// pacedRules admit one unit every 10 ms, with no burst.
+var pacedRules = parsedRules("token-bucket 100/s burst=1", "leaky-bucket 100/s capacity=1", "token-bucket 100/s burst=1; fixed-window 100000/day",
+	"token-bucket 200/s burst=1; token-bucket 100/s burst=1", "token-bucket 100/s burst=1; token-bucket 1000/s burst=1000")
+
+func TestReservationsCancelledInAnyOrderAllComeBack(t *testing.T) {
+	for _, order := range [][]int{{0, 1}, {1, 0}, {0, 1, 2, 3}, {2, 0, 3, 1}, {1, 3, 0, 2}} {
+		limitersInBubbles(t, append(parsedRules("token-bucket 1/s"), pacedRules...), func(t *testing.T, l *sluice.Limiter) {
+			require.True(t, l.Allow())
+			before := l.Peek(1).RetryAfter
+			held := reserveEach(l, len(order))
+			for _, i := range order {
+				held[i].Cancel()
+			}
+			assert.Equal(t, before, l.Peek(1).RetryAfter, order)
+		})
+	}
+}
+
+func reserveEach(l *sluice.Limiter, count int) (held []*sluice.Reservation) {
+	for range count {
+		held = append(held, l.Reserve(1))
+	}
+	return held
+}
+
+// Two callers follow the manual's recipe, and each time both reserve before either cancels.
+func TestCallersThatCancelLongReservationsGetTheWholeRate(t *testing.T) {
+	limitersInBubbles(t, pacedRules, func(t *testing.T, l *sluice.Limiter) {
+		admitted := 0
+		for range 1000 {
+			for _, r := range reserveEach(l, 2) {
+				if r.Delay() > 50*ms {
+					r.Cancel()
+				} else {
+					admitted++
+				}
+			}
+			time.Sleep(ms)
+		}
+		assert.Equal(t, 105, admitted)
+		assert.Equal(t, 50*ms, l.Peek(1).RetryAfter)
+	})
+}
+
+// The newest reservation is never the first to be cancelled, so only taking over keeps the debt from growing.
+func TestArrivalsThatCancelTheirReservationsLaterGetTheWholeRate(t *testing.T) {
+	limitersInBubbles(t, pacedRules, func(t *testing.T, l *sluice.Limiter) {
+		var admitted atomic.Int64
+		var callers sync.WaitGroup
+		for range 400 {
+			callers.Go(func() {
+				if reserveWithin(l, 1, 50*ms) {
+					admitted.Add(1)
+				}
+			})
+			time.Sleep(5 * ms)
+			synctest.Wait()
+		}
+		callers.Wait()
+		assert.InDelta(t, 203, admitted.Load(), 2, "2 s at 100 a second, and at most the 50 ms after them")
+		assert.LessOrEqual(t, l.Peek(1).RetryAfter, 50*ms)
+	})
+}
+
+func TestAReservationTakesOverNoInstantThatIsPastVoidOrOfAnotherSize(t *testing.T) {
+	for name, c := range map[string]struct {
+		between func(*sluice.Limiter)
+		n       int64
+		delay   time.Duration
+	}{
+		"taken over": {func(*sluice.Limiter) {}, 1, 100 * ms},
+		"larger":     {func(*sluice.Limiter) {}, 2, 400 * ms},
+		"past":       {func(*sluice.Limiter) { time.Sleep(101 * ms) }, 1, 199 * ms},
+		"Reset":      {func(l *sluice.Limiter) { l.Reset(); l.Charge(6) }, 1, 500 * ms},
+		"SetRule":    {func(l *sluice.Limiter) { assert.NoError(t, l.SetRule(sluice.TokenBucket{Limit: 2, Per: time.Second})) }, 1, 500 * ms},
+	} {
+		limitersInBubbles(t, parsedRules("token-bucket 10/s burst=2"), func(t *testing.T, l *sluice.Limiter) {
+			require.True(t, l.AllowN(2))
+			reserveEach(l, 2)[0].Cancel()
+			c.between(l)
+			assert.Equal(t, c.delay, l.Reserve(c.n).Delay(), name)
+		})
+	}
+}
+
+func TestAReservationCancelledBeforeAResetGivesNothingBackAfterIt(t *testing.T) {
+	limitersInBubbles(t, pacedRules, func(t *testing.T, l *sluice.Limiter) {
+		old := reserveEach(l, 3)
+		old[1].Cancel()
+		l.Reset()
+		l.Charge(2)
+		before := l.Peek(1)
+		old[2].Cancel()
+		assert.Equal(t, before, l.Peek(1))
+	})
+}
+
+func TestALimiterRemembersOnlyTheLatestCancelledReservations(t *testing.T) {
+	limitersInBubbles(t, parsedRules("token-bucket 1/s"), func(t *testing.T, l *sluice.Limiter) {
+		const remembered, dropped = 4096, 3
+		for _, r := range reserveEach(l, dropped+remembered+1) {
+			r.Cancel()
+		}
+		assert.Equal(t, dropped*time.Second, l.Peek(1).RetryAfter)
 	})
 }
 
@@ -117,7 +226,8 @@ func TestACancelledWaitOfYearsGivesBackNoUnitsThatItDidNotTake(t *testing.T) {
 
 // Holders of reservations, waiters and callers of Allow share a limiter, and many give up before their time.
 func TestReservationsAndWaitersThatAreCancelledAtRandomAreNeverOver(t *testing.T) {
-	rules := slices.Concat(conformance.EachKind(5, time.Second), bucketsOfOne, parsedRules("token-bucket 20/s burst=2; token-bucket 5/s burst=4"))
+	rules := slices.Concat(conformance.EachKind(5, time.Second), bucketsOfOne, parsedRules("token-bucket 20/s burst=2; token-bucket 5/s burst=4",
+		"token-bucket 5/s burst=2; token-bucket 8/s burst=20", "leaky-bucket 6/s capacity=3; token-bucket 5/s burst=4"))
 	for seed := range uint64(scaled(20)) {
 		limitersInBubbles(t, rules, func(t *testing.T, l *sluice.Limiter) {
 			var mu sync.Mutex

@@ -94,16 +94,48 @@ func (b *booking) cancel(reserved func() bool) {
 
 // undoIn takes the booking out of a state. If reserved reports that there may be reservations, a bucket keeps
 // the charge while a later one is still ahead of its time. Giving it back would let the next booking have the
-// same time as that one, whose holder cannot be told to go sooner.
-func (b *booking) undoIn(r engine.Ref, reserved func() bool) {
+// same time as that one, whose holder cannot be told to go sooner. It reports whether a bucket kept it for that reason.
+func (b *booking) undoIn(r engine.Ref, reserved func() bool) (kept bool) {
 	for i, rule := 0, r.Rule; r.Rule == rule && i < len(rule.Members); i++ {
-		m, words := &rule.Members[i], b.words[i]
+		m, words, keep := &rule.Members[i], b.words[i], false
 		if m.Bucket != nil && r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
 			return seen != words.postponed || seen == words.charged || b.isVoid() || state[0].CompareAndSwap(seen, words.charged)
 		}) {
 			r.UndoMember(m, b.n, b.due, func(seen uint64) bool {
-				return !b.isVoid() && (seen <= words.charged || m.Bucket.DebtFreeAt(seen) <= rule.Clock.Now() || !reserved())
+				keep = b.hasLaterBookingOn(i, seen) && reserved()
+				return !keep && !b.isVoid()
+			})
+		}
+		kept = kept || keep
+	}
+	return kept
+}
+
+// hasLaterBookingOn reports whether a bucket's word holds a later charge that is still ahead of its time.
+func (b *booking) hasLaterBookingOn(member int, seen uint64) bool {
+	rule := b.ref.Rule
+	return seen > b.words[member].charged && rule.Members[member].Bucket.DebtFreeAt(seen) > rule.Clock.Now()
+}
+
+// hasLaterBooking reports whether undoIn would leave the booking on any bucket.
+func (b *booking) hasLaterBooking(r engine.Ref) (found bool) {
+	for i, rule := 0, r.Rule; !found && r.Rule == rule && i < len(rule.Members); i++ {
+		if m := &rule.Members[i]; m.Bucket != nil {
+			r.RetryCAS(m, func(_ []word.Word, seen uint64) bool {
+				found = seen != b.words[i].postponed && b.hasLaterBookingOn(i, seen)
+				return true
 			})
 		}
 	}
+	return found
+}
+
+// hasLapsed reports whether every bucket has regained the booking's units, so that there is nothing to give back.
+func (b *booking) hasLapsed(now time.Duration) bool {
+	for i := range b.ref.Rule.Members {
+		if bucket := b.ref.Rule.Members[i].Bucket; bucket != nil && bucket.Tick(now) < bucket.Tick(b.due)+bucket.Cost(b.n) {
+			return false
+		}
+	}
+	return true
 }

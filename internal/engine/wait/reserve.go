@@ -13,8 +13,8 @@ type Reservation struct {
 	windows engine.Receipt
 }
 
-// Reserve books n units on the buckets and takes them from the windows. It reports false, having charged
-// nothing, if a window has no room now, or if the wait would be longer than a bucket's debt can be.
+// Reserve books n units on the buckets, or takes over a cancelled booking, and takes them from the windows. It reports
+// false, having charged nothing, if a window has no room now, or if the wait would be longer than a bucket's debt can be.
 //
 // The stamp must be from before r was loaded, or a charge on a state that a Reset has replaced would count as valid.
 func (w *Queues[K]) Reserve(res *Reservation, stamp uint64, r engine.Ref, n int64) (ok bool) {
@@ -29,22 +29,20 @@ func (w *Queues[K]) Reserve(res *Reservation, stamp uint64, r engine.Ref, n int6
 		if !snap.Load(&r) || !r.Check(&windows, &snap, n, step.Peek, engine.WindowsOnly) {
 			continue
 		}
-		if windows.Refused || w.bookAlone(&res.booking, r, n, snap.Now) != 0 {
+		if windows.Refused {
 			return false
 		}
-		if res.booking.exists() && r.ChargeEach(&windows, &snap, n, step.Take, engine.WindowsOnly, &res.windows) && !windows.Refused {
+		if !w.takeOver(&res.booking, r.Rule, n, snap.Now) && w.bookAlone(&res.booking, r, n, snap.Now) != 0 {
+			return false
+		}
+		if !res.booking.exists() {
+			continue
+		}
+		if r.ChargeEach(&windows, &snap, n, step.Take, engine.WindowsOnly, &res.windows) && !windows.Refused {
 			return true
 		}
-		w.cancelBooking(&res.booking, stamp)
-	}
-}
-
-// cancelBooking cancels a reservation's booking, unless a Reset since the stamp has made it void.
-func (w *Queues[K]) cancelBooking(b *booking, stamp uint64) {
-	if b.exists() {
-		voids, id := b.ref.Store.Voids(), b.ref.ID
-		b.void = func() bool { return !voids.Valid(id, stamp) }
-		b.cancel(w.reserved.Load)
+		w.cancelBooking(res.booking, stamp)
+		res.booking = booking{}
 	}
 }
 
@@ -71,7 +69,7 @@ func (w *Queues[K]) Cancel(key K, res *Reservation) {
 	b := res.booking
 	if r := b.ref; b.exists() && r.Follow() {
 		r.Settle(&res.windows, b.n)
-		w.cancelBooking(&b, res.windows.Stamp)
+		w.cancelBooking(b, res.windows.Stamp)
 		w.Find(key).Wake()
 	}
 }

@@ -39,7 +39,8 @@ type Queues[K comparable] struct {
 	// a booking half made, and can lock a queue while it holds the state's lock without a deadlock.
 	RuleLock sync.RWMutex
 
-	reserved atomic.Bool // Reserve has been called
+	reserved  atomic.Bool // Reserve has been called
+	cancelled cancelledBookings
 }
 
 // front is what a queue keeps for its first waiter, and passes on to the next.
