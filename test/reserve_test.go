@@ -148,6 +148,23 @@ func TestAReservationCancelledBeforeAResetGivesNothingBackAfterIt(t *testing.T) 
 	})
 }
 
+func TestAWaiterCancelledAheadOfAReservationLeavesItChargedOnEveryBucket(t *testing.T) {
+	limitersInBubbles(t, parsedRules("leaky-bucket 1/s capacity=3; token-bucket 2/s burst=20"), func(t *testing.T, l *sluice.Limiter) {
+		require.True(t, l.Allow())
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() { assert.ErrorIs(t, l.Wait(ctx), context.Canceled) }()
+		synctest.Wait()
+		require.Equal(t, 2*time.Second, l.Reserve(1).Delay())
+		cancel()
+		synctest.Wait()
+
+		// Changing the rule to the token bucket alone shows its level.
+		time.Sleep(2 * time.Second)
+		require.NoError(t, l.SetRule(sluice.TokenBucket{Limit: 2, Per: time.Second, Burst: 20}))
+		assert.EqualValues(t, 19, l.Peek(0).Remaining)
+	})
+}
+
 func TestALimiterRemembersOnlyTheLatestCancelledReservations(t *testing.T) {
 	limitersInBubbles(t, parsedRules("token-bucket 1/s"), func(t *testing.T, l *sluice.Limiter) {
 		const remembered, dropped = 4096, 3

@@ -94,21 +94,27 @@ func (b *booking) cancel(reserved func() bool) {
 
 // undoIn takes the booking out of a state. If reserved reports that there may be reservations, a bucket keeps
 // the charge while a later one is still ahead of its time. Giving it back would let the next booking have the
-// same time as that one, whose holder cannot be told to go sooner. It reports whether a bucket kept it for that reason.
+// same time as that one, whose holder cannot be told to go sooner.
+// It reports whether the whole booking was kept for that reason.
 func (b *booking) undoIn(r engine.Ref, reserved func() bool) (kept bool) {
+	// A later booking may put only one bucket in debt. The others must keep the charge too: they may have postponed the
+	// later one past it, and giving it back would then take units off the later one.
+	several := r.Rule.Buckets() > 1
+	if several && reserved() && b.hasLaterBooking(r) {
+		return true
+	}
 	for i, rule := 0, r.Rule; r.Rule == rule && i < len(rule.Members); i++ {
-		m, words, keep := &rule.Members[i], b.words[i], false
+		m, words := &rule.Members[i], b.words[i]
 		if m.Bucket != nil && r.RetryCAS(m, func(state []word.Word, seen uint64) bool {
 			return seen != words.postponed || seen == words.charged || b.isVoid() || state[0].CompareAndSwap(seen, words.charged)
 		}) {
 			r.UndoMember(m, b.n, b.due, func(seen uint64) bool {
-				keep = b.hasLaterBookingOn(i, seen) && reserved()
-				return !keep && !b.isVoid()
+				kept = b.hasLaterBookingOn(i, seen) && reserved()
+				return !kept && !b.isVoid()
 			})
 		}
-		kept = kept || keep
 	}
-	return kept
+	return kept && !several
 }
 
 // hasLaterBookingOn reports whether a bucket's word holds a later charge that is still ahead of its time.
@@ -117,7 +123,7 @@ func (b *booking) hasLaterBookingOn(member int, seen uint64) bool {
 	return seen > b.words[member].charged && rule.Members[member].Bucket.DebtFreeAt(seen) > rule.Clock.Now()
 }
 
-// hasLaterBooking reports whether undoIn would leave the booking on any bucket.
+// hasLaterBooking reports whether any bucket holds a later charge that is still ahead of its time.
 func (b *booking) hasLaterBooking(r engine.Ref) (found bool) {
 	for i, rule := 0, r.Rule; !found && r.Rule == rule && i < len(rule.Members); i++ {
 		if m := &rule.Members[i]; m.Bucket != nil {

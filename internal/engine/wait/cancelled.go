@@ -88,18 +88,10 @@ func (w *Queues[K]) trimCancelled(now time.Duration) {
 func (w *Queues[K]) giveBack(b *booking) (done bool) {
 	// With several buckets, a booking made between the check and the undoing would leave this one half undone.
 	// Charge and Take can still do that, and the other half then stays charged.
-	several := b.ref.Rule.Buckets() > 1
-	if several {
+	if b.ref.Rule.Buckets() > 1 {
 		w.RuleLock.Lock()
 		defer w.RuleLock.Unlock()
 	}
 	r := b.ref
-	if !r.Follow() || b.isVoid() {
-		return true
-	}
-	if several && b.hasLaterBooking(r) {
-		return false
-	}
-	kept := b.undoIn(r, w.reserved.Load)
-	return several || !kept
+	return !r.Follow() || b.isVoid() || !b.undoIn(r, w.reserved.Load)
 }
