@@ -105,7 +105,7 @@ func TestAPerWithAFractionOfAMicrosecondDoesNotDrift(t *testing.T) {
 	client := newClient(t, server)
 	conformance.Check(t, 30, func(t *rapid.T) {
 		per := time.Duration(rapid.SampledFrom([]int64{1500, 333_333_333, 1_000_000_001, int64(50*day) + 7}).Draw(t, "per"))
-		rule := rapid.SampledFrom(conformance.SixRules(rapid.Int64Range(1, 20).Draw(t, "limit"), per)).Draw(t, "rule")
+		rule := rapid.SampledFrom(conformance.EachKind(rapid.Int64Range(1, 20).Draw(t, "limit"), per)).Draw(t, "rule")
 		clock, option := stoppedClock()
 		l, err := redislimit.New(client, freshName(), rule, strict(option, redislimit.WithoutRefusalMemory())...)
 		require.NoError(t, err)

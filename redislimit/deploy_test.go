@@ -16,8 +16,8 @@ import (
 func TestADeployThatLowersTheLimitKeepsWhatWasUsed(t *testing.T) {
 	url := redistest.Start(t).URL()
 	_, frozen := stoppedClock()
-	for _, before := range conformance.SixRules(100, time.Minute) {
-		for _, after := range conformance.SixRules(10, time.Minute) {
+	for _, before := range conformance.EachKind(100, time.Minute) {
+		for _, after := range conformance.EachKind(10, time.Minute) {
 			name := freshName()
 			take(t, open(t, url, name, before, strict(frozen)...), "k", 1)
 			assert.EqualValues(t, 8, take(t, open(t, url, name, after, strict(frozen)...), "k", 1).Remaining, "%v to %v", before, after)
@@ -29,8 +29,8 @@ func TestMachinesOnTwoRulesPassNoMoreThanTheLarger(t *testing.T) {
 	url := redistest.Start(t).URL()
 	_, frozen := stoppedClock()
 	opts := strict(frozen, redislimit.WithoutRefusalMemory())
-	for _, larger := range conformance.SixRules(20, time.Minute) {
-		for _, smaller := range conformance.SixRules(6, time.Minute) {
+	for _, larger := range conformance.EachKind(20, time.Minute) {
+		for _, smaller := range conformance.EachKind(6, time.Minute) {
 			name := freshName()
 			old, updated := open(t, url, name, larger, opts...), open(t, url, name, smaller, opts...)
 			var byOld, byUpdated int

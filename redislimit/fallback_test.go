@@ -58,7 +58,7 @@ func TestTheFallbackMatchesTheModel(t *testing.T) {
 
 func TestARefusalLastsUntilItsRetryAfterInAnOutage(t *testing.T) {
 	server := redistest.Start(t)
-	for _, rule := range conformance.SixRules(6, time.Minute) {
+	for _, rule := range conformance.EachKind(6, time.Minute) {
 		clock, option := stoppedClock()
 		l := open(t, server.URL(), freshName(), rule, append(alone, option)...)
 		for range 6 {

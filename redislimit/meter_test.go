@@ -61,7 +61,7 @@ func (m *meter) Do(ctx context.Context, commands [][]string, reply func(int, []s
 func TestTheScriptFormatsNoFraction(t *testing.T) {
 	c := sluice.Must(redislimit.NewConnection(&meter{Client: redislimit.Valkey(newClient(t, redistest.Start(t)))}, strict()...))
 	defer func() { require.NoError(t, c.Close()) }()
-	for _, rule := range conformance.SixRules(97, 366*day+7*time.Microsecond) {
+	for _, rule := range conformance.EachKind(97, 366*day+7*time.Microsecond) {
 		l := sluice.Must(c.New(freshName(), rule))
 		assert.Equal(t, 97, passes(t, l, "k", 100), rule)
 		require.NoError(t, l.Close())

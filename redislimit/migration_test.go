@@ -28,7 +28,7 @@ func TestOnlyAnAddressStandsInAKeysName(t *testing.T) {
 func TestAKeyMovesFromItsReleasedName(t *testing.T) {
 	t.Parallel()
 	for _, nodes := range [][]*redistest.Server{{redistest.Start(t)}, redistest.StartCluster(t)} {
-		for _, rule := range conformance.SixRules(100, 366*day) {
+		for _, rule := range conformance.EachKind(100, 366*day) {
 			name := freshName()
 			l := open(t, nodes[0].URL(), name, rule, strict()...)
 			// useUnderOldName returns whether the key is still stored under that name.

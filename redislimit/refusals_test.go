@@ -67,7 +67,7 @@ func TestACachedRefusalHoldsOnlyForThatCostOrMore(t *testing.T) {
 
 func TestALargerCostIsToldItsOwnWait(t *testing.T) {
 	server := redistest.Start(t)
-	for _, rule := range conformance.SixRules(5, time.Minute) {
+	for _, rule := range conformance.EachKind(5, time.Minute) {
 		clock, option := stoppedClock()
 		l, state := open(t, server.URL(), freshName(), rule, strict(option)...), model.New(rule)
 		for range 5 {
@@ -119,9 +119,9 @@ func TestAnotherMachinesResetIsSeenWithinASecond(t *testing.T) {
 
 func TestACachedRefusalNeverChangesWhatPasses(t *testing.T) {
 	client := newClient(t, redistest.Start(t))
-	six := conformance.SixRules(10, 700*ms)
+	kinds := conformance.EachKind(10, 700*ms)
 	conformance.Check(t, 30, func(t *rapid.T) {
-		rule := rapid.SampledFrom(append(six, sluice.All(six))).Draw(t, "rule")
+		rule := rapid.SampledFrom(append(kinds, sluice.All(kinds))).Draw(t, "rule")
 		clock, option := stoppedClock()
 		l, err := redislimit.New(client, freshName(), rule, strict(option)...)
 		require.NoError(t, err)

@@ -28,7 +28,7 @@ func TestOneHitAtANewBucketLeavesNine(t *testing.T) {
 
 func TestADecisionIsOneScriptCall(t *testing.T) {
 	server := redistest.Start(t)
-	l := machine(t, server, sluice.All(conformance.SixRules(100, day)))
+	l := machine(t, server, sluice.All(conformance.EachKind(100, day)))
 	take(t, l, "first", 1)
 	before := server.ScriptCalls()
 	assert.Equal(t, 20, passes(t, l, "k", 20))
@@ -90,8 +90,8 @@ func TestTheTTLIsTheTimeUntilTheKeyIsIdle(t *testing.T) {
 
 func TestEveryKeyHasATTL(t *testing.T) {
 	server := redistest.Start(t)
-	six := conformance.SixRules(500, 366*day)
-	for _, rule := range append(six, sluice.All(six)) {
+	kinds := conformance.EachKind(500, 366*day)
+	for _, rule := range append(kinds, sluice.All(kinds)) {
 		l := machine(t, server, rule)
 		for _, write := range []func(){
 			func() { passes(t, l, "k", 100) },
@@ -122,7 +122,7 @@ func TestMachinesWhoseClocksDifferShareOneLimit(t *testing.T) {
 
 func TestAServerClockThatStepsBackGrantsNothing(t *testing.T) {
 	server := redistest.Start(t)
-	for _, rule := range conformance.SixRules(10, time.Second) {
+	for _, rule := range conformance.EachKind(10, time.Second) {
 		clock, option := stoppedClock()
 		l := open(t, server.URL(), freshName(), rule, strict(option, redislimit.WithoutRefusalMemory())...)
 		passed := 0
@@ -142,8 +142,8 @@ func TestAServerClockThatStepsBackGrantsNothing(t *testing.T) {
 
 func TestAKeyGoesOnFromAClockThatSteppedFarBack(t *testing.T) {
 	server := redistest.Start(t)
-	six := conformance.SixRules(10, time.Minute)
-	for _, rule := range append(six, sluice.All(six)) {
+	kinds := conformance.EachKind(10, time.Minute)
+	for _, rule := range append(kinds, sluice.All(kinds)) {
 		clock, option := stoppedClock()
 		clock.Set(2*day + 20*time.Second)
 		l := open(t, server.URL(), freshName(), rule, strict(option, redislimit.WithoutRefusalMemory())...)
@@ -173,7 +173,7 @@ func TestAStepBackIntoTheWindowBeforeGrantsNoWindowTwice(t *testing.T) {
 func TestTwoHundredCallsAtOnce(t *testing.T) {
 	server := redistest.Start(t)
 	_, frozen := stoppedClock()
-	for _, rule := range conformance.SixRules(5, time.Minute) {
+	for _, rule := range conformance.EachKind(5, time.Minute) {
 		l := open(t, server.URL(), freshName(), rule, strict(frozen)...)
 		var passed atomic.Int64
 		var callers sync.WaitGroup

@@ -24,8 +24,8 @@ func TestCluster(t *testing.T) {
 	url := nodes[0].URL()
 
 	t.Run("every rule and key", func(t *testing.T) {
-		six := conformance.SixRules(5, 366*day)
-		for _, rule := range append(six, sluice.All(six)) {
+		kinds := conformance.EachKind(5, 366*day)
+		for _, rule := range append(kinds, sluice.All(kinds)) {
 			l := open(t, url, "{"+freshName()+"}", rule, strict()...)
 			var callers sync.WaitGroup // together, so that one batch spans the nodes
 			for _, key := range []string{"a", "{}", "x{y}z", "", "}{", "{a}b"} {

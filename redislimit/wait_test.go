@@ -35,8 +35,8 @@ func awaitBooking(t *testing.T, l *redislimit.Limiter, debt time.Duration) {
 func TestAWaitThatIsOfNoUseFailsAtOnceAndCostsNothing(t *testing.T) {
 	url := redistest.Start(t).URL()
 	_, frozen := stoppedClock()
-	six := conformance.SixRules(3, 366*day)
-	for _, rule := range append(six, sluice.All(six)) {
+	kinds := conformance.EachKind(3, 366*day)
+	for _, rule := range append(kinds, sluice.All(kinds)) {
 		l := open(t, url, freshName(), rule, strict(frozen)...)
 		cancelled, cancel := context.WithCancel(t.Context())
 		cancel()
@@ -80,8 +80,8 @@ func TestEachWaiterOnABucketBooksItsOwnUnits(t *testing.T) {
 
 func TestAWaiterOnAWindowOrAnAllAsksAgainUntilThereIsRoom(t *testing.T) {
 	server := redistest.Start(t)
-	six := conformance.SixRules(1, ms)
-	for _, rule := range append(six, sluice.All(six)) {
+	kinds := conformance.EachKind(1, ms)
+	for _, rule := range append(kinds, sluice.All(kinds)) {
 		if !hasWindow(rule) {
 			continue
 		}
@@ -126,7 +126,7 @@ func TestAWaiterThatNoLongerFitsIsTold(t *testing.T) {
 
 func TestAResetWakesAWaiter(t *testing.T) {
 	url := redistest.Start(t).URL()
-	for _, rule := range conformance.SixRules(2, 366*day) {
+	for _, rule := range conformance.EachKind(2, 366*day) {
 		l := open(t, url, freshName(), rule, strict()...)
 		take(t, l, "k", 2)
 		result := waiting(t.Context(), t, l, 1, 0)

@@ -20,8 +20,9 @@ import (
 
 // everyRule regains nothing within a test.
 func everyRule(limit int64) []sluice.Rule {
-	six := conformance.SixRules(limit, 365*24*time.Hour)
-	return append(six, sluice.All{six[0], sluice.SlidingLog{Limit: 2 * limit, Per: time.Hour}})
+	const year = 365 * 24 * time.Hour
+	all := sluice.All{sluice.TokenBucket{Limit: limit, Per: year}, sluice.SlidingLog{Limit: 2 * limit, Per: time.Hour}}
+	return append(conformance.EachKind(limit, year), all)
 }
 
 func TestAKeyThatWasRefusedStaysRefused(t *testing.T) {

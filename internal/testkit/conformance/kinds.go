@@ -22,9 +22,6 @@ func EachKind(limit int64, per time.Duration) (rules []sluice.Rule) {
 	return rules
 }
 
-// SixRules is [EachKind], under the name that the tests of redislimit use.
-func SixRules(limit int64, per time.Duration) []sluice.Rule { return EachKind(limit, per) }
-
 // SpecOf returns the Spec of a rule that is not an All, with its defaults filled in.
 func SpecOf(rule sluice.Rule) spec.Spec { return asWritten(rule).WithDefaults() }
 
