@@ -118,7 +118,11 @@ func (r *Ref) ChargeEach(t *step.Tally, snap *Snapshot, n int64, mode step.Mode,
 		if scope.skips(m) {
 			continue
 		}
-		outcome, remaining, wait, resetAfter, moreAfter := m.Algorithm.Step(m.Of(r.State), snap.Seen[i], now, n, mode)
+		outcome, remaining := step.Conflict, int64(0)
+		var wait, resetAfter, moreAfter time.Duration
+		if &r.State[0] == &began[0] { // The snapshot says nothing about any other state.
+			outcome, remaining, wait, resetAfter, moreAfter = m.Algorithm.Step(m.Of(r.State), snap.Seen[i], now, n, mode)
+		}
 		if outcome == step.Conflict {
 			var retry step.Result
 			if done := r.decideMember(&retry, i, n, mode); done {

@@ -60,7 +60,7 @@ func (r *Ref) Decide(n int64, call *Call) (outcome step.Outcome) {
 			now = c.Clock.Ordered()
 			outcome, _, _, _, _ = c.algorithm.Step(r.State, seen, now, n, step.Allow)
 		}
-	case call.expired(now) || call.Receipt != nil || call.Mode == step.Charge && r.mayDisplaceReceipts():
+	case call.expired(now) || call.Receipt != nil || call.Mode == step.Charge && r.Store.Voids().InUse():
 		return r.decideSlow(n, call)
 	default:
 		call.By = &c.Members[0]
@@ -110,8 +110,8 @@ func (r *Ref) decideSlow(n int64, call *Call) step.Outcome {
 	// Each attempt that ends Stale has followed the state to its new rule, or found that the key is gone.
 	outcome := step.Stale
 	for own := *r; own.Rule != nil && outcome == step.Stale; {
-		if call.Mode == step.Charge && own.mayDisplaceReceipts() {
-			outcome = own.forceByMove(n, call)
+		if call.Mode == step.Charge {
+			outcome = own.force(n, call)
 		} else {
 			outcome = own.decideRule(n, call)
 		}

@@ -90,10 +90,24 @@ func (r Ref) Refund(n int64) {
 	}
 }
 
-// mayDisplaceReceipts reports whether a Charge could displace charges that have receipts: see afterForce.
-func (r *Ref) mayDisplaceReceipts() bool {
-	c := r.Rule
-	return r.Store.Voids().InUse() && c.Buckets() < len(c.Members) && !c.Stateless
+// hasWindow reports whether a Charge can displace earlier charges without running a year into debt: see afterForce.
+func (c *Compiled) hasWindow() bool { return c.Buckets() < len(c.Members) && !c.Stateless }
+
+// force makes a Charge.
+func (r *Ref) force(n int64, call *Call) step.Outcome {
+	voids := r.Store.Voids()
+	if !r.Rule.hasWindow() {
+		return r.decideRule(n, call)
+	}
+	if !voids.InUse() {
+		// The store's first receipt may be given out meanwhile, and must not be settled before it is voided.
+		voids.suspend()
+		defer voids.resume()
+		if !voids.InUse() {
+			return r.decideRule(n, call)
+		}
+	}
+	return r.forceByMove(n, call)
 }
 
 // forceByMove makes a forced charge that does not fit on a moved state, so that it and its voiding of receipts take
@@ -110,7 +124,10 @@ func (r *Ref) forceByMove(n int64, call *Call) step.Outcome {
 		movedOutcome = moved.decideRule(n, &movedCall)
 	})
 	if movedOutcome == step.Stale && r.Follow() {
-		return r.decideRule(n, call) // The key was dropped as idle, so no receipt held anything.
+		// The key was dropped as idle, and may have been given a receipt since.
+		r.Store.Voids().suspend()
+		defer r.Store.Voids().resume()
+		return r.decideRule(n, call)
 	}
 	movedCall.RuleExpires = call.RuleExpires
 	*call = movedCall

@@ -62,12 +62,16 @@ func (v *Voids) Around(id ID, reset func()) {
 		v.list(id, 1)
 		defer v.list(id, -1)
 	} else {
-		v.resets.Add(1)
-		defer v.resets.Add(-1)
+		v.suspend()
+		defer v.resume()
 	}
 	reset()
 	v.Void(id)
 }
+
+// suspend makes every receipt invalid until resume, as a reset of an unknown key does. It takes no lock.
+func (v *Voids) suspend() { v.resets.Add(1) }
+func (v *Voids) resume()  { v.resets.Add(-1) }
 
 func (v *Voids) list(id ID, change int) {
 	v.mu.Lock()

@@ -12,14 +12,10 @@ import (
 // Reset cancels the key's booking, calls reset, and wakes the waiter so that it books again. The waiter is shut out
 // meanwhile, since a booking made in the old state must not be cancelled in the new one.
 func (w *Queues[K]) Reset(key K, reset func()) {
-	if q := w.Find(key); q != nil {
-		w.withFront(q, func(f *front) {
-			w.cancel(f)
-			reset()
-		})
-	} else {
-		reset()
-	}
+	w.RuleLock.Lock() // The queue's own lock would not shut out a waiter that has yet to make the queue.
+	defer w.RuleLock.Unlock()
+	w.Find(key).With(w.cancel)
+	reset()
 	w.Find(key).Wake()
 }
 

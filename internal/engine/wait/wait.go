@@ -35,7 +35,7 @@ type Queues[K comparable] struct {
 	// MaxSleep, if set, is how often a sleeping waiter looks its rule up again.
 	MaxSleep time.Duration
 
-	// RuleLock is held to change a rule, and read-held to work on a queue's front. So a change never sees
+	// RuleLock is held to change a rule or reset a key, and read-held to work on a queue's front. So a change never sees
 	// a booking half made, and can lock a queue while it holds the state's lock without a deadlock.
 	RuleLock sync.RWMutex
 
@@ -151,8 +151,8 @@ func (w *Queues[K]) Wait(ctx context.Context, key K, n int64, first engine.Ref, 
 func (f *front) advance(r engine.Ref, req *request, reserved func() bool) (served bool, sleep time.Duration, err error) {
 	rule, b := r.Rule, &f.booking
 	var snap engine.Snapshot
-	if !snap.Load(&r) {
-		r.Follow()
+	// Follow first: r is from before the lock, and a Reset may have replaced its state without marking it as moved.
+	if !rule.Stateless && !r.Follow() || !snap.Load(&r) {
 		return false, 0, nil
 	}
 	if b.exists() && b.ref.Rule != rule {
