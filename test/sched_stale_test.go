@@ -52,7 +52,7 @@ func TestSchedAWaiterBooksNothingInAStateThatWasReset(t *testing.T) {
 			} else {
 				go waiter()
 			}
-			assert.ErrorIs(t, <-done, context.Canceled)
+			require.ErrorIs(t, <-done, context.Canceled)
 			assert.False(t, allow(1), "the units of others were given back")
 		})
 	}

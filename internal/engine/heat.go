@@ -41,7 +41,7 @@ const (
 	maxStripes     = 256
 )
 
-// HotForTest, if not 0, is an allowance with which every Limiter that is then made on a manual clock or in a
+// HotForTest is 0, or an allowance with which every Limiter that is then made on a manual clock or in a
 // bubble turns hot at each admission that has the room, with two stripes and no timer. It puts hot limiters under
 // the model and the scheduler.
 var HotForTest atomic.Uint64
