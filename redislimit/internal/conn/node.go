@@ -27,8 +27,8 @@ const (
 // or while it reads. Callers that arrive together join a batch, which one goroutine sends.
 type node struct {
 	*Conn
-	outage  atomic.Pointer[error] // the cause; nil while the breaker is closed
-	pinging atomic.Bool
+	outage atomic.Pointer[error] // the cause; nil while the breaker is closed
+	pings  atomic.Int32          // in flight
 
 	queue     sync.Mutex
 	batches   []*batch  // those whose callers are waiting, oldest first

@@ -14,6 +14,9 @@ import (
 // goroutines on its way.
 const graceRounds = 5
 
+// maxPings bounds the pings in flight. It is more than one, since a ping may itself be waiting for a dial.
+const maxPings = 4
+
 // watch is a watchdog that runs while calls are in flight. It begins an outage once the node has been
 // silent for the timeout, however long any one call has waited.
 func (n *node) watch() {
@@ -64,10 +67,10 @@ func (n *node) silence() time.Duration {
 // ping gives the node another chance to be heard. A client with a pool may be dialling one more connection
 // for the call that waits, while those that it has are sound.
 func (n *node) ping(key string) {
-	if n.outage.Load() != nil || !n.pinging.CompareAndSwap(false, true) {
+	defer n.pings.Add(-1)
+	if n.pings.Add(1) > maxPings || n.outage.Load() != nil {
 		return
 	}
-	defer n.pinging.Store(false)
 	ctx, cancel := context.WithCancel(n.lifetime)
 	defer cancel()
 	defer time.AfterFunc(lateLimit, cancel).Stop()
