@@ -1,6 +1,7 @@
 package redislimit
 
 import (
+	"crypto/rand"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -56,10 +57,12 @@ func (s *store) beat() {
 	// call finds that it is alone.
 	var answers [3]int64
 	var period int64
+	countKey := s.prefix + machinesID
+	ownKey := countKey + ":" + rand.Text() + conn.HashTag(conn.SlotOf(countKey))
 	ticker := time.NewTicker(heartbeatInterval)
 	defer ticker.Stop()
 	for quiet := 0; s.machines.goesOn(&quiet); {
-		text, _ := s.conn.SendAnyway(s.closing, conn.Call{Key: s.prefix + machinesID, Arg: script.CountArg(period)}).Outcome()
+		text, _ := s.conn.SendAnyway(s.closing, conn.Call{Key: countKey, OldKey: ownKey, Arg: script.CountArg(period)}).Outcome()
 		if counted, count, ok := script.ParseCount(text); ok {
 			period, answers = counted, [...]int64{count, answers[0], answers[1]}
 			s.machines.count.Store(slices.Max(answers[:]))

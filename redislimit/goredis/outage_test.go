@@ -1,6 +1,7 @@
 package goredis_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -152,6 +153,39 @@ func TestMachinesCountEachOther(t *testing.T) {
 
 		alone := lib.machine(t, redistest.FreeAddr(t), login)
 		assert.Equal(t, 5, passes(t, alone, "k", 10), "a machine that has never reached Redis takes the whole rule")
+	})
+}
+
+func TestMachinesCountEachOtherInACluster(t *testing.T) {
+	t.Parallel()
+	at := endpoint{addr: redistest.StartCluster(t)[0].Addr, cluster: true}
+	var machines []*redislimit.Limiter
+	for _, lib := range libraries {
+		l := limiterOn(t, lib.connect(t, at, patiently), "test", login)
+		peek(t, l, "k")
+		machines = append(machines, l)
+	}
+	for _, l := range machines {
+		redistest.Await(t, "the machines have counted each other", func() bool { return l.Machines() == len(machines) })
+	}
+}
+
+func TestAMachineWhoseRepliesAreLostIsCountedOnce(t *testing.T) {
+	withBothClients(t, func(t *testing.T, lib library) {
+		const lost = 3
+		relay := redistest.StartRelay(t, redistest.Start(t).Addr)
+		var counts atomic.Int64
+		relay.SetFilter(func(piece []byte, toServer bool) []byte {
+			isCount := !toServer && bytes.Contains(piece, []byte("$17\r\n\x01"))
+			if isCount && counts.Add(1) <= lost {
+				return nil
+			}
+			return piece
+		})
+		l := lib.machine(t, relay.Addr, login, patiently)
+		peek(t, l, "k")
+		redistest.Await(t, "the machine has read a count, and asked again", func() bool { return counts.Load() >= lost+2 })
+		assert.Equal(t, 1, l.Machines())
 	})
 }
 

@@ -18,7 +18,7 @@ type Client interface {
 // Call is one request to the script.
 type Call struct {
 	Key    string
-	OldKey string // the name that an earlier version stored the key under, if that differs
+	OldKey string // the name that an earlier version stored the key under, if that differs; for a heartbeat, the machine's own key
 	Arg    string
 }
 

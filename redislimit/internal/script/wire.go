@@ -80,7 +80,8 @@ var (
 func ResetArg(hasOldKey bool) string { return plainArg(reset, hasOldKey, 0) }
 
 // CountArg returns the request that counts this machine, given the period that last counted it, or 0.
-func CountArg(period int64) string { return plainArg(countMachines, false, period) }
+// It takes two keys: that of the count, and the machine's own.
+func CountArg(period int64) string { return plainArg(countMachines, true, period) }
 
 // ParseCount reads the reply to a [CountArg].
 func ParseCount(text string) (period, machines int64, ok bool) {
