@@ -265,3 +265,19 @@ func assertNoKeyWasChargedTwice(t *testing.T, server *redistest.Server) {
 	}, "\n")
 	assert.InDelta(t, time.Hour.Milliseconds(), server.Int("EVAL", longestTTL, "0"), 120_000)
 }
+
+func TestAConnectionThatGoesSilentIsReplaced(t *testing.T) {
+	server := redistest.Start(t)
+	oldPath := redistest.StartRelay(t, server.Addr)
+	relay := redistest.StartRelay(t, oldPath.Addr)
+
+	// With this write_timeout, the client does not give the connection up by itself.
+	l := open(t, "redis://"+relay.Addr+"?write_timeout=1h", "test", slow(10))
+	redisDecides := func() bool { return !peek(t, l, "k", 1).Degraded }
+	redistest.Await(t, "Redis decides", redisDecides)
+
+	relay.Redirect(server.Addr)
+	oldPath.SetFilter(func([]byte, bool) []byte { return []byte{} })
+	require.False(t, redisDecides())
+	redistest.Await(t, "Redis decides on a new connection", redisDecides)
+}

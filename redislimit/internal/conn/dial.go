@@ -101,13 +101,34 @@ func Open(rawURL string, timeout time.Duration, adjust []func(*valkey.ClientOpti
 	if options.ConnLifetime != 0 {
 		return nil, errors.New("redislimit: ConnLifetime must be 0: with it the client sends a charge twice")
 	}
-	return &Dialer{options: options}, nil
+	sockets := &sockets{dial: dialFuncOf(&options), open: map[*socket]struct{}{}}
+	options.DialCtxFn = sockets.dialAndTrack
+	return &Dialer{options: options, sockets: sockets}, nil
+}
+
+// dialFuncOf returns how valkey-go would dial with these options.
+func dialFuncOf(options *valkey.ClientOption) dialFunc {
+	if options.DialCtxFn != nil {
+		return options.DialCtxFn
+	}
+	custom := options.DialFn // It is deprecated, but a user may still set it.
+	return func(ctx context.Context, addr string, dialer *net.Dialer, config *tls.Config) (net.Conn, error) {
+		switch {
+		case custom != nil:
+			return custom(addr, dialer, config)
+		case config != nil:
+			return (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", addr)
+		default:
+			return dialer.DialContext(ctx, "tcp", addr)
+		}
+	}
 }
 
 // Dialer is a [Client] that makes its own valkey-go client. That reconnects by itself once it is made.
 type Dialer struct {
 	Valkey
 	options valkey.ClientOption
+	sockets *sockets
 
 	mu     sync.Mutex // held while dialling
 	closed bool
@@ -145,16 +166,11 @@ func (d *Dialer) dial(ctx context.Context) error {
 }
 
 func (d *Dialer) dialSocket(ctx context.Context) (net.Conn, error) {
-	switch o := &d.options; {
-	case len(o.InitAddress) == 0:
+	o := &d.options
+	if len(o.InitAddress) == 0 {
 		return nil, valkey.ErrNoAddr
-	case o.DialCtxFn != nil:
-		return o.DialCtxFn(ctx, o.InitAddress[0], &o.Dialer, o.TLSConfig)
-	case o.TLSConfig != nil:
-		return (&tls.Dialer{NetDialer: &o.Dialer, Config: o.TLSConfig}).DialContext(ctx, "tcp", o.InitAddress[0])
-	default:
-		return o.Dialer.DialContext(ctx, "tcp", o.InitAddress[0])
 	}
+	return d.sockets.dial(ctx, o.InitAddress[0], &o.Dialer, o.TLSConfig)
 }
 
 // Close closes the client's connections.

@@ -8,6 +8,8 @@ import (
 	"time"
 )
 
+const ping, hello = "*1\r\n$4\r\nPING\r\n", "*2\r\n$5\r\nHELLO\r\n$1\r\n3\r\n"
+
 const errHandshake ReplyError = "the server answers PING, but not the client's handshake (HELLO): " +
 	"it may be a proxy that does not support this client, such as twemproxy"
 
@@ -21,7 +23,6 @@ func ExplainHandshake(ctx context.Context, err error, dial func(context.Context)
 	defer cancel()
 
 	// The second PING tells such a server from one that went down after the first.
-	const ping, hello = "*1\r\n$4\r\nPING\r\n", "*2\r\n$5\r\nHELLO\r\n$1\r\n3\r\n"
 	for _, command := range []string{ping, hello, ping, hello} {
 		if answers(ctx, dial, command) != (command == ping) {
 			return err

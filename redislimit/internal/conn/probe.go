@@ -83,6 +83,9 @@ func (n *node) probe(key string) (recovered bool, _ error) {
 	select {
 	case err = <-outcome:
 	case <-time.After(lateProbeWait):
+		if own, ok := n.client.(*Dialer); ok {
+			own.sockets.closeDead(n.lifetime)
+		}
 	case <-n.lifetime.Done():
 	}
 	return false, err
