@@ -90,8 +90,8 @@ func (c *config) configure(opts []Option) error {
 // keyCap returns the cap of WithMaxKeys, or 0.
 func (c *config) keyCap() int { return *cmp.Or(c.maxKeys, new(0)) }
 
-// WithTimeout sets how long Redis may be silent before an outage begins. While Redis is answering others, a
-// call waits for up to 20 timeouts; for the first connection, 5.
+// WithTimeout sets how long Redis may be silent before an outage begins. While Redis is answering earlier
+// calls, a call waits for up to 20 timeouts. It waits for 5 if Redis answers only later ones, and for the first connection.
 func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout, c.given = d, true } }
 
 // WithFailurePolicy sets what answers a call during an outage.

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// How many timeouts a call may wait for the first connection, and behind a Redis that is answering.
+	// How many timeouts a call may wait for a new connection, and behind a Redis that is answering.
 	connectTimeouts = 5
 	queueTimeouts   = 20
 

@@ -157,6 +157,30 @@ func TestAConnectionThatIsStillDiallingIsNotAnOutage(t *testing.T) {
 	})
 }
 
+func TestOneSilentConnectionOfAPoolIsAnOutage(t *testing.T) {
+	var once sync.Once
+	serve := func([]string) error {
+		wait := time.Millisecond
+		once.Do(func() { wait = time.Minute })
+		time.Sleep(wait)
+		return nil
+	}
+	inBubble(t, fakeClient{serve: serve}, func(t *testing.T, c *Conn, _ <-chan error) {
+		start := time.Now()
+		silent := c.Send(t.Context(), Call{Key: "k"})
+		for range 4 {
+			time.Sleep(timeout)
+			_, err := c.Send(t.Context(), Call{Key: "other"}).Result()
+			require.NoError(t, err)
+		}
+		_, err := silent.Result()
+		require.ErrorIs(t, err, ErrInDoubt)
+		require.NotErrorIs(t, err, ErrOverloaded)
+		assert.InDelta(t, 5*timeout, time.Since(start), float64(timeout/4))
+		assert.EqualValues(t, 1, c.Outages())
+	})
+}
+
 func TestProbesBackOffAndStartSlowlyAfterARecentOutage(t *testing.T) {
 	var mu sync.Mutex
 	var failUntil time.Time

@@ -42,6 +42,10 @@ type batch struct {
 	begun, sent time.Time
 	cancel      context.CancelFunc // set once the batch has a goroutine
 
+	// stalled is how long it has been the oldest batch, with no reply to one that was sent before it. It is the
+	// sum of the watchdog's pauses, so it leaves out the time in which this process was too busy to run.
+	stalled time.Duration
+
 	answered chan struct{} // closed when there are results, or a failure
 	failure  error         // why the callers were released with no results
 	late     chan struct{} // made at a failure if the batch was sent, and closed when there are results
@@ -109,6 +113,9 @@ func (n *node) flush(ctx context.Context, b *batch, busy bool) {
 	}
 	close(b.answered)
 	n.batches = slices.DeleteFunc(n.batches, func(other *batch) bool { return other == b })
+	if len(n.batches) > 0 && !b.sent.After(n.batches[0].sent) {
+		n.batches[0].stalled = 0
+	}
 	n.dispatch()
 }
 

@@ -18,7 +18,8 @@ const graceRounds = 5
 const maxPings = 4
 
 // watch is a watchdog that runs while calls are in flight. It begins an outage once the node has been
-// silent for the timeout, however long any one call has waited.
+// silent for the timeout, or once it has answered only later calls for as long as a dial may take. In a pool,
+// one connection can be dead while the others are sound.
 func (n *node) watch() {
 	for pause, rounds := n.Timeout/4, 0; ; {
 		due := time.Now().Add(pause)
@@ -38,7 +39,13 @@ func (n *node) watch() {
 			return
 		}
 
-		switch silence, key := n.silence(), n.batches[0].calls[0].Key; {
+		oldest := n.batches[0]
+		if !oldest.sent.IsZero() {
+			oldest.stalled += min(pause, time.Since(oldest.sent))
+		}
+		switch silence, key := n.silence(), oldest.calls[0].Key; {
+		case oldest.stalled >= connectTimeouts*n.Timeout:
+			n.giveUp(key, connectTimeouts*n.Timeout)
 		case silence < n.Timeout/4:
 			pause, rounds = n.Timeout/4-max(silence, 0), 0
 		case silence < n.Timeout:
@@ -48,12 +55,17 @@ func (n *node) watch() {
 			// If this goroutine ran late, so may the one that sent the call, and the reply needs more time.
 			pause, rounds = min(max(time.Since(due), time.Millisecond), n.Timeout/graceRounds), rounds+1
 		default:
-			cause := fmt.Errorf("%w: no answer in %v", ErrUnavailable, n.Timeout)
-			n.trip(cause, key)
-			n.fail(len(n.batches), cause)
+			n.giveUp(key, n.Timeout)
 		}
 		n.queue.Unlock()
 	}
+}
+
+// giveUp needs n.queue. It begins an outage, and releases every caller.
+func (n *node) giveUp(key string, waited time.Duration) {
+	cause := fmt.Errorf("%w: no answer in %v", ErrUnavailable, waited)
+	n.trip(cause, key)
+	n.fail(len(n.batches), cause)
 }
 
 // silence needs n.queue. It returns for how long the oldest batch has waited with no reply to any.
