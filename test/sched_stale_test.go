@@ -7,6 +7,7 @@ package sluice_test
 import (
 	"context"
 	"sync"
+	"runtime"
 	"testing"
 	"time"
 
@@ -48,7 +49,13 @@ func TestSchedAWaiterBooksNothingInAStateThatWasReset(t *testing.T) {
 				})
 			}
 			if stalled == "reset" {
-				queues.Reset(0, func() { go waiter(); time.Sleep(100 * ms); reset() })
+				queues.Reset(0, func() {
+					go waiter()
+					for range 100_000 { // The waiter must be shut out, so there is no event to wait for.
+						runtime.Gosched()
+					}
+					reset()
+				})
 			} else {
 				go waiter()
 			}
