@@ -11,8 +11,8 @@ import (
 
 // graceRounds is how many times the scheduler gets to run every other goroutine before silence is believed.
 // In a busy process a reply can lie unread for longer than the timeout, and it passes through several
-// goroutines on its way.
-const graceRounds = 5
+// goroutines on its way, as the call did on its way out. In an idle process each round takes a millisecond.
+const graceRounds = 16
 
 // maxPings bounds the pings in flight. It is more than one, since a ping may itself be waiting for a dial.
 const maxPings = 4
