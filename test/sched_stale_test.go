@@ -6,8 +6,8 @@ package sluice_test
 
 import (
 	"context"
-	"sync"
 	"runtime"
+	"sync"
 	"testing"
 	"time"
 
