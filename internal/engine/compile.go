@@ -148,3 +148,6 @@ func (c *Compiled) Buckets() (count int) {
 	}
 	return count
 }
+
+// HasWindows reports whether any member is not a bucket.
+func (c *Compiled) HasWindows() bool { return c.Buckets() < len(c.Members) }

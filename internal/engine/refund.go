@@ -90,14 +90,11 @@ func (r Ref) Refund(n int64) {
 	}
 }
 
-// hasWindow reports whether a Charge can displace earlier charges without running a year into debt: see afterForce.
-func (c *Compiled) hasWindow() bool { return c.Buckets() < len(c.Members) && !c.Stateless }
-
 // force makes a Charge.
 func (r *Ref) force(n int64, call *Call) step.Outcome {
 	voids := r.Store.Voids()
-	if !r.Rule.hasWindow() {
-		return r.decideRule(n, call)
+	if r.Rule.Stateless || !r.Rule.HasWindows() {
+		return r.decideRule(n, call) // Short of a year's debt, it can displace no earlier charge: see afterForce.
 	}
 	if !voids.InUse() {
 		// The store's first receipt may be given out meanwhile, and must not be settled before it is voided.

@@ -43,7 +43,7 @@ func (w *Queues[K]) Inherit(key K, to *engine.Compiled, dst []word.Word, from *e
 		b := &f.booking
 		r, n := b.ref, b.n
 		// A booking that is already due counts as used: its waiter's timer is only late.
-		pending := b.exists() && r.Rule == from && (b.due > now || hasWindows(from))
+		pending := b.exists() && r.Rule == from && (b.due > now || from.HasWindows())
 		if pending {
 			b.undoIn(engine.Ref{Rule: from, State: src}, w.reserved.Load)
 			*b = booking{}

@@ -157,7 +157,7 @@ func (f *front) advance(r engine.Ref, req *request, reserved func() bool) (serve
 	}
 	if b.exists() && b.ref.Rule != rule {
 		// A change of rule does not carry over a booking that was already due, or whose key was evicted.
-		served, *b = b.due <= max(snap.Now, req.sleptUntil) && !hasWindows(b.ref.Rule), booking{}
+		served, *b = b.due <= max(snap.Now, req.sleptUntil) && !b.ref.Rule.HasWindows(), booking{}
 		return served, 0, nil
 	}
 	if err := req.checkFits(rule); err != nil {
@@ -211,5 +211,3 @@ func (f *front) shortestWait(r engine.Ref, n int64) (wait time.Duration) {
 	}
 	return wait
 }
-
-func hasWindows(rule *engine.Compiled) bool { return rule.Buckets() < len(rule.Members) }
